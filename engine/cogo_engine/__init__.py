@@ -1,0 +1,1 @@
+"""Runs classifiers: the target protocol, preprocessing and the back ends."""

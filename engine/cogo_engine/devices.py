@@ -1,0 +1,44 @@
+"""Choosing and describing the device."""
+
+import platform
+import re
+
+import torch
+
+from cogo_engine.errors import CogoError
+
+
+def resolve_device(name: str | torch.device) -> torch.device:
+    name = str(name).lower()
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    cuda = re.fullmatch(r"cuda(?::(\d+))?", name)
+    if not cuda:
+        raise CogoError(f"Unknown device '{name}'. Use auto, cpu, cuda or cuda:N.")
+    count = torch.cuda.device_count()
+    if int(cuda[1] or 0) >= count:
+        raise CogoError(
+            f"Device '{name}' was asked for, but PyTorch sees {count} CUDA devices. "
+            "Use --device cpu, or run 'cogo doctor' to see what is missing."
+        )
+    return torch.device("cuda", int(cuda[1]) if cuda[1] else torch.cuda.current_device())
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """Emulated bf16 works everywhere but is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return (
+        torch.backends.mkldnn.is_available()
+        and torch.cpu._is_avx512_bf16_supported()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    instructions = torch.backends.cpu.get_cpu_capability()
+    return f"{platform.machine()} CPU, {instructions}, {torch.get_num_threads()} threads"

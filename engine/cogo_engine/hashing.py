@@ -1,0 +1,43 @@
+"""SHA-256 identities of settings, files and weights."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def hash_values(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def hash_weights(module: "nn.Module") -> str:
+    """Hashes tensor values but not their names, so wrapping a model keeps its hash."""
+    import torch
+
+    digest = hashlib.sha256()
+    for tensor in module.parameters():
+        digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def hash_model(module: "nn.Module", weights_hash: str) -> str:
+    """Adds what else shapes a model's answers: its layers, their settings and its buffers."""
+    settings = [
+        {key: value for key, value in vars(layer).items() if isinstance(value, int | float | str)}
+        for layer in module.modules()
+    ]
+    layers = [type(layer).__qualname__ for layer in module.modules()]
+    buffers = [
+        hashlib.sha256(buffer.detach().cpu().double().numpy().tobytes()).hexdigest()
+        for buffer in module.buffers()
+    ]
+    return hash_values(weights_hash, layers, settings, buffers)

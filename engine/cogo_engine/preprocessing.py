@@ -1,0 +1,47 @@
+"""How an 8-bit RGB image becomes a model's input."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+Channels = Literal["rgb", "bgr", "grey"]
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize to `size / crop`, keep the centre, then (pixel / 255 * pixel_range - mean) / std."""
+
+    size: tuple[int, int]
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    pixel_range: float = 1.0
+    channels: Channels = "rgb"
+    interpolation: Interpolation = "bicubic"
+    crop: float = 1.0
+
+    def __call__(self, images: Tensor, device: torch.device) -> Tensor:
+        """uint8 NCHW RGB to float32 NCHW, in the model's channel order."""
+        if images.shape[2:] != self.size or self.crop != 1 or self.channels == "grey":
+            pixels = images.permute(0, 2, 3, 1).cpu().numpy()
+            resized = np.stack([self._resize(image) for image in pixels])
+            images = torch.from_numpy(resized).permute(0, 3, 1, 2)
+        images = images.to(device).contiguous()
+        if self.channels == "bgr":
+            images = images.flip(1)
+        mean, std = (torch.tensor(v, device=device).view(-1, 1, 1) for v in (self.mean, self.std))
+        return (images.float() / (255 / self.pixel_range) - mean) / std
+
+    def _resize(self, pixels: np.ndarray) -> np.ndarray:
+        # Pillow rather than torch, so that timm's own pipeline gives the very same pixels.
+        height, width = self.size
+        outer_height, outer_width = int(height / self.crop), int(width / self.crop)
+        image = Image.fromarray(pixels).convert("L" if self.channels == "grey" else "RGB")
+        resampling = Image.Resampling[self.interpolation.upper()]
+        resized = np.atleast_3d(np.asarray(image.resize((outer_width, outer_height), resampling)))
+        top, left = round((outer_height - height) / 2), round((outer_width - width) / 2)
+        return resized[top : top + height, left : left + width]

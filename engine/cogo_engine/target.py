@@ -1,0 +1,112 @@
+"""The one interface through which every model is scored."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from cogo_engine.errors import CogoError, brief
+from cogo_engine.hashing import hash_values
+from cogo_engine.preprocessing import Preprocessing
+
+
+class Target(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Changes with the model or its preprocessing. None where that cannot be known."""
+
+    def describe(self) -> dict[str, Any]:
+        """For the run's record: `backend`, `device`, `weights_hash` and any settings."""
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """uint8 NCHW RGB images of any size to one row of class scores each."""
+
+
+class Runner(Protocol):
+    """A back end: preprocessed float32 NCHW to the model's raw output."""
+
+    backend: str
+    device: torch.device
+
+    def __call__(self, inputs: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class ModelTarget:
+    name: str
+    runner: Runner
+    preprocessing: Preprocessing
+    weights_hash: str
+    model_hash: str
+    class_offset: int = 0
+
+    @property
+    def fingerprint(self) -> str:
+        return hash_values(self.model_hash, asdict(self.preprocessing), self.class_offset)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "backend": self.runner.backend,
+            "device": self.runner.device.type,
+            "weights_hash": self.weights_hash,
+            "preprocessing": asdict(self.preprocessing) | {"class_offset": self.class_offset},
+        }
+
+    def __call__(self, images: Tensor) -> Tensor:
+        output = self.runner(self.preprocessing(images, self.runner.device))
+        return _as_scores(output, len(images), self.name)[:, self.class_offset :]
+
+
+@dataclass(frozen=True)
+class CallableTarget:
+    """A user's function, which does its own preprocessing."""
+
+    name: str
+    function: Callable[[Tensor], Any]
+    device: torch.device
+    weights_hash: str | None = None
+    fingerprint: None = None
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "backend": "callable",
+            "device": self.device.type,
+            "weights_hash": self.weights_hash,
+        }
+
+    def __call__(self, images: Tensor) -> Tensor:
+        try:
+            with torch.no_grad():
+                output = torch.as_tensor(self.function(images.to(self.device, copy=True)))
+        except Exception as error:
+            raise CogoError(
+                f"Target '{self.name}' failed: {brief(error)}. It must take a uint8 tensor "
+                "[images, 3, height, width] and return scores [images, classes]."
+            ) from error
+        return _as_scores(output, len(images), self.name)
+
+
+def scores_key(target: Target) -> str:
+    """Stored scores are reused only under an equal key, and so never for a callable."""
+    return hash_values(target.fingerprint or uuid.uuid4().hex, target.describe())
+
+
+def _as_scores(output: Tensor, images: int, name: str) -> Tensor:
+    if output.ndim < 2 or len(output) != images or sum(n > 1 for n in output.shape[1:]) != 1:
+        raise CogoError(
+            f"Target '{name}' returned shape {list(output.shape)} for {images} images. "
+            "A classifier returns [images, classes], with at least two classes."
+        )
+    scores = output.detach().reshape(images, -1).cpu().double()
+    if not scores.amax(1).isfinite().all():
+        raise CogoError(
+            f"Target '{name}' returned NaN or infinite scores. "
+            "Check its weights and its preprocessing."
+        )
+    return scores
