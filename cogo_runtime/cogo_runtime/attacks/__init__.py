@@ -1,0 +1,1 @@
+"""The attack loop and its parts: views, gradient rules, losses and presets."""

@@ -1,0 +1,120 @@
+"""The one attack loop."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from cogo_engine.errors import CogoError
+from cogo_runtime.attacks.gradient import draw_noise, sample_gradients
+from cogo_runtime.attacks.method import Attack
+from cogo_runtime.attacks.randomness import ImageRandomness
+from cogo_runtime.surrogate.model import Surrogate
+
+
+def check_compatible(attack: Attack, surrogate: Surrogate) -> None:
+    for rule in attack.rules:
+        surrogate.require_sites(rule.kind, attack.name)
+
+
+def attack_images(
+    attack: Attack,
+    surrogate: Surrogate,
+    images: Tensor,
+    labels: Tensor | None,
+    levels: int,
+    seed: int,
+    batch_size: int,
+    on_passes: Callable[[int], object] = lambda passes: None,
+) -> Tensor:
+    """uint8 images to uint8 images that differ by at most `levels` grey levels.
+
+    Without labels, the attack moves each image away from the surrogate's own prediction.
+    `batch_size` counts the inputs of one pass: images times samples.
+    """
+    check_compatible(attack, surrogate)
+    adversarial = images.clone()
+    if levels == 0:
+        return adversarial
+    samples_per_pass = math.ceil(attack.samples / math.ceil(attack.samples / batch_size))
+    images_per_pass = max(1, batch_size // attack.samples)
+    for start in range(0, len(images), images_per_pass):
+        group = slice(start, start + images_per_pass)
+        randomness = ImageRandomness(images[group], seed, surrogate.device)
+        pixels = images[group].to(surrogate.device).contiguous()
+        clean = pixels / 255
+        classes = surrogate.logits(clean).argmax(1) if labels is None else labels[group]
+        # The caller's autocast would run the DCT and the statistics in low precision.
+        with torch.autocast(surrogate.device.type, enabled=False):
+            delta = _perturb(
+                attack,
+                surrogate,
+                clean,
+                classes.to(surrogate.device),
+                levels / 255,
+                randomness,
+                samples_per_pass,
+                on_passes,
+            )
+        adversarial[group] = _quantise(pixels, delta, levels)
+    return adversarial
+
+
+def _perturb(
+    attack: Attack,
+    surrogate: Surrogate,
+    clean: Tensor,
+    labels: Tensor,
+    eps: float,
+    randomness: ImageRandomness,
+    samples_per_pass: int,
+    on_passes: Callable[[int], object],
+) -> Tensor:
+    shape = clean.shape[1:]
+    delta, momentum = torch.zeros_like(clean), torch.zeros_like(clean)
+    if attack.start:
+        delta = eps * torch.stack([attack.start(g, shape) for g in randomness.generators("start")])
+
+    for step in range(attack.steps):
+        noise = draw_noise(attack, surrogate, randomness, step, shape)
+        current = clean + delta  # Eq. 1
+        gradient = torch.zeros_like(clean)
+        for start in range(0, attack.samples, samples_per_pass):
+            count = min(samples_per_pass, attack.samples - start)
+            part = noise.samples(start, start + count)
+            # Added one at a time, so that rounding does not depend on the batch size.
+            for each in sample_gradients(attack, surrogate, current, labels, part, count).unbind(1):
+                gradient += each
+            on_passes(len(clean) * count)
+
+        momentum = attack.momentum * momentum + _unit_mean_magnitude(gradient)
+        delta = delta + attack.step_scale * eps / attack.steps * momentum.sign()
+        delta = (clean + delta.clamp(-eps, eps)).clamp(0, 1) - clean
+
+    if attack.steps:
+        _check_gradients(momentum, surrogate)
+    return delta
+
+
+def _unit_mean_magnitude(gradient: Tensor) -> Tensor:
+    # Row by row first: one long sum is split among threads differently for a lone image.
+    magnitude = gradient.abs().mean(3, keepdim=True).mean((1, 2), keepdim=True)
+    return gradient / magnitude.clamp_min(torch.finfo(gradient.dtype).tiny)
+
+
+def _check_gradients(momentum: Tensor, surrogate: Surrogate) -> None:
+    """An image that was never really attacked would make every target look robust."""
+    largest = momentum.abs().amax((1, 2, 3))
+    if not (largest.isfinite() & (largest > 0)).all():
+        raise CogoError(
+            f"{surrogate.name} gave a zero, NaN or infinite gradient, so an image could not be "
+            "attacked. Try --precision fp32, and check the surrogate's weights and that its "
+            "forward does not round its input."
+        )
+
+
+def _quantise(pixels: Tensor, delta: Tensor, levels: int) -> Tensor:
+    """The budget is enforced here, in integers, on the image that gets stored and scored."""
+    change = (delta * 255).round().clamp(-levels, levels).short()
+    return (pixels + change).clamp(0, 255).byte()

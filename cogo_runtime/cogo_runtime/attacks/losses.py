@@ -1,0 +1,17 @@
+"""Losses that an attack maximises, one value for each image."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# At a larger lead the gradient would underflow to zero and leave the image unattacked.
+_LARGEST_LEAD = 40.0
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Written through the true class's lead, as `1 - softmax` rounds to 0 on confident images."""
+    true_class = labels[:, None]
+    rivals = logits.scatter(1, true_class, -torch.inf).logsumexp(1)
+    lead = logits.gather(1, true_class).squeeze(1) - rivals
+    excess = (lead - _LARGEST_LEAD).clamp_min(0).detach()
+    return -F.logsigmoid(lead - excess)

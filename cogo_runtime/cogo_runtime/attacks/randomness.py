@@ -1,0 +1,27 @@
+"""Random numbers that belong to an image, so that its batch and position change nothing."""
+
+import hashlib
+
+import torch
+from torch import Tensor
+
+from cogo_engine.hashing import hash_values
+
+
+class ImageRandomness:
+    """Streams keyed by the seed, an image's pixels and what the numbers are for."""
+
+    def __init__(self, images: Tensor, seed: int, device: torch.device) -> None:
+        self._device = device
+        self._keys = [
+            (seed, hashlib.sha256(image.tobytes()).hexdigest()) for image in images.cpu().numpy()
+        ]
+
+    def generators(self, *purpose: str | int) -> list[torch.Generator]:
+        """A fresh generator for each image."""
+        seeds = (int(hash_values(key, purpose)[:15], 16) for key in self._keys)
+        return [torch.Generator(self._device).manual_seed(seed) for seed in seeds]
+
+
+def random_signs(generator: torch.Generator, shape: torch.Size) -> Tensor:
+    return torch.randint(2, shape, generator=generator, device=generator.device) * 2.0 - 1

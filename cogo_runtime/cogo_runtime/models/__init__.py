@@ -1,0 +1,1 @@
+"""Turns what users call a model into something that runs."""

@@ -1,0 +1,188 @@
+"""PyTorch classifiers: timm models by name, local checkpoints and users' modules."""
+
+import copy
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import timm
+import torch
+from torch import nn
+
+from cogo_engine.errors import CogoError, brief
+from cogo_engine.hashing import hash_model, hash_weights
+from cogo_engine.preprocessing import Preprocessing
+from cogo_runtime.models.spec import ModelSpec, is_local
+
+log = logging.getLogger("cogo")
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """A frozen module that is ours to change, with the preprocessing that its weights expect."""
+
+    name: str
+    module: nn.Module
+    preprocessing: Preprocessing
+
+    @cached_property
+    def weights_hash(self) -> str:
+        return hash_weights(self.module)
+
+    @cached_property
+    def model_hash(self) -> str:
+        return hash_model(self.module, self.weights_hash)
+
+
+def load_classifier(spec: ModelSpec) -> Classifier:
+    spec.refuse(("layout", "output"), "a PyTorch model")
+    name = spec.name
+    # Building a model draws its initial weights, which must not move the caller's generator.
+    with torch.random.fork_rng(devices=[]):
+        if is_local(spec.model):
+            module = _load_checkpoint(spec)
+        else:
+            spec.refuse(("architecture",), "a timm name")
+            module = _download(spec.model, spec)
+    if getattr(module, "num_classes", None) == 0:
+        raise CogoError(
+            f"{name} has no classifier head. Choose weights fine-tuned for classification; "
+            "their timm tags end in _in1k."
+        )
+    return Classifier(name, _freeze(module), _preprocessing(module, spec))
+
+
+def adopt_module(module: nn.Module, name: str, size: tuple[int, int] | None = None) -> Classifier:
+    """A timm model keeps its own normalisation; any other module takes pixels in [0, 1]."""
+    module = private_copy(module, name)
+    if is_timm_model(module):
+        return Classifier(name, module, _preprocessing(module, ModelSpec(model=name, name=name)))
+    sizes = (_built_size(layer) for layer in module.modules())
+    return Classifier(name, module, Preprocessing(size or next(filter(None, sizes), (224, 224))))
+
+
+def private_copy(module: nn.Module, name: str) -> nn.Module:
+    try:
+        return _freeze(copy.deepcopy(unwrap(module)))
+    except Exception as error:
+        raise CogoError(
+            f"{name} cannot be copied: {brief(error)}. Pass a module that copy.deepcopy accepts; "
+            "yours is never changed in place."
+        ) from error
+
+
+def unwrap(module: nn.Module) -> nn.Module:
+    """Takes off torch.compile and data-parallel wrappers, which hide a timm configuration."""
+    module = getattr(module, "_orig_mod", module)
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrap(module.module)
+    return module
+
+
+def is_timm_model(module: nn.Module) -> bool:
+    return "mean" in getattr(unwrap(module), "pretrained_cfg", {})
+
+
+def _download(name: str, spec: ModelSpec) -> nn.Module:
+    log.info("Loading %s", name)
+    try:
+        return timm.create_model(name, pretrained=True, **_size_argument(name, spec))
+    except Exception as error:
+        raise CogoError(
+            f"The weights of {name} could not be downloaded: {brief(error)}. Check the connection "
+            "to huggingface.co, or fetch its config.json and model.safetensors into a folder "
+            "and pass that folder."
+        ) from error
+
+
+def _load_checkpoint(spec: ModelSpec) -> nn.Module:
+    path = Path(spec.model)
+    weights = path / "model.safetensors" if path.is_dir() else path
+    if not weights.is_file():
+        raise CogoError(
+            f"{path}: the folder has no model.safetensors. Save the model with "
+            "timm.models.save_for_hf(model, folder, safe_serialization=True)."
+        )
+    if spec.architecture is None and not weights.with_name("config.json").is_file():
+        raise CogoError(
+            f"{path}: nothing says which architecture these weights are for. Put timm's "
+            "config.json beside them, or pass a .toml with model, architecture, mean and std."
+        )
+    if spec.architecture and "." not in spec.architecture and spec.mean is None:
+        raise CogoError(
+            f"{spec.name}: the checkpoint's normalisation is unknown. Add mean and std, or give "
+            "the architecture with the tag of the weights that it was trained from."
+        )
+    try:
+        state = safetensors.torch.load_file(weights)
+        if spec.architecture:
+            arguments = _size_argument(spec.architecture, spec)
+            module = timm.create_model(spec.architecture, **arguments)
+            _fit_head(module, state)
+        else:
+            module = timm.create_model(f"local-dir:{weights.parent}")
+        module.load_state_dict(state)
+    except Exception as error:
+        raise CogoError(
+            f"{weights}: cannot be loaded as a timm checkpoint: {brief(error)}. "
+            "Check that it is a whole safetensors file, and that the architecture matches it."
+        ) from error
+    return module
+
+
+def _size_argument(architecture: str, spec: ModelSpec) -> dict[str, Any]:
+    """ViTs are built for one input size; most CNNs take no such argument."""
+    config = timm.get_pretrained_cfg(architecture)
+    return {"img_size": spec.height_width} if config and config.fixed_input_size else {}
+
+
+def _fit_head(module: Any, state: dict[str, torch.Tensor]) -> None:
+    heads = module.pretrained_cfg["classifier"]
+    head = heads if isinstance(heads, str) else heads[0]
+    module.reset_classifier(len(state[f"{head}.weight"]))
+
+
+def _freeze(module: nn.Module) -> nn.Module:
+    return module.eval().requires_grad_(False)
+
+
+def _built_size(module: nn.Module) -> tuple[int, int] | None:
+    size = getattr(getattr(module, "patch_embed", None), "img_size", None)
+    return (size[0], size[1]) if isinstance(size, tuple | list) else None
+
+
+def _preprocessing(module: Any, spec: ModelSpec) -> Preprocessing:
+    config = module.pretrained_cfg
+    channels, height, width = config["input_size"]
+    if spec.pixel_range and spec.mean is None:
+        raise CogoError(f"{spec.name}: pixel_range needs mean and std in the same range. Add them.")
+    return checked_preprocessing(
+        spec.name,
+        Preprocessing(
+            size=spec.height_width or _built_size(module) or (height, width),
+            mean=spec.mean or tuple(config["mean"]),
+            std=spec.std or tuple(config["std"]),
+            pixel_range=spec.pixel_range or 1,
+            channels=spec.channels or ("grey" if channels == 1 else "rgb"),
+            interpolation=spec.interpolation or config["interpolation"],
+            crop=spec.crop or 1.0,
+        ),
+        channels,
+    )
+
+
+def checked_preprocessing(
+    name: str, preprocessing: Preprocessing, model_channels: int | None
+) -> Preprocessing:
+    channels = 1 if preprocessing.channels == "grey" else 3
+    if model_channels not in (None, channels):
+        raise CogoError(
+            f"{name}: the model takes {model_channels} channels, but '{preprocessing.channels}' "
+            f"has {channels}. Correct `channels` or `layout` in its .toml."
+        )
+    if not {len(preprocessing.mean), len(preprocessing.std)} <= {1, channels}:
+        raise CogoError(f"{name}: give mean and std as one number, or one for each channel.")
+    return preprocessing

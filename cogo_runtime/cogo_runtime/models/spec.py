@@ -1,0 +1,120 @@
+"""What a model reference means: a timm name, a checkpoint, an ONNX file or a .toml."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from cogo_engine.errors import CogoError
+from cogo_engine.onnx_runner import Layout
+from cogo_engine.preprocessing import Channels, Interpolation
+from cogo_runtime.models.timm_names import pinned_name
+from cogo_runtime.settings import AnyCase, Number, OneOrMore, Settings, read_toml
+
+Backend = Literal["auto", "onnxruntime", "torch"]
+
+_PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".tar")
+_FILE_SUFFIXES = (".onnx", ".safetensors", ".toml", ".engine", *_PICKLE_SUFFIXES)
+
+
+class ModelSpec(Settings):
+    """The keys of a model's .toml; docs/models.md describes them."""
+
+    model: str
+    name: str
+    architecture: str | None = None
+    size: OneOrMore[Annotated[int, Field(gt=0, le=4096)]] | None = None
+    mean: OneOrMore[Number] | None = None
+    std: OneOrMore[Annotated[Number, Field(gt=0)]] | None = None
+    pixel_range: Literal[1, 255] | None = None
+    channels: AnyCase[Channels] | None = None
+    interpolation: AnyCase[Interpolation] | None = None
+    crop: Annotated[Number, Field(ge=0.25, le=1)] | None = None
+    layout: AnyCase[Layout] | None = None
+    output: str | None = None
+    class_offset: Annotated[int, Field(ge=0)] = 0
+    backend: AnyCase[Backend] = "auto"
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.size and len(self.size) > 2:
+            raise ValueError("size should be one number or [height, width]")
+        if (self.mean is None) != (self.std is None):
+            raise ValueError("give both mean and std, or neither")
+        if self.pixel_range is None and max((*(self.mean or ()), *(self.std or ()), 0)) > 2:
+            raise ValueError(
+                "mean and std look like 0-255 values, but pixels are scaled to 0-1 by default. "
+                "Add pixel_range = 255"
+            )
+        return self
+
+    @property
+    def is_onnx(self) -> bool:
+        return self.model.lower().endswith(".onnx")
+
+    @property
+    def height_width(self) -> tuple[int, int] | None:
+        return (self.size[0], self.size[-1]) if self.size else None
+
+    def refuse(self, keys: Iterable[str], role: str) -> None:
+        """A setting that would change nothing is an error, since the user expects it to."""
+        for key in keys:
+            if key in self.model_fields_set:
+                raise CogoError(f"{self.name}: '{key}' does not apply to {role}. Remove it.")
+
+
+def is_local(reference: str) -> bool:
+    """Whether this names a file or folder. Anything else is a timm name."""
+    path = Path(reference)
+    return (
+        path.suffix.lower() in _FILE_SUFFIXES
+        or path.is_absolute()
+        or reference.startswith(".")
+        or (path / "config.json").is_file()
+    )
+
+
+def relative_to_file(reference: str, file: Path) -> str:
+    """Paths inside a settings file start from that file's folder."""
+    beside = str(file.parent / Path(reference).expanduser())
+    is_beside = is_local(reference) or (Path(beside) / "config.json").is_file()
+    return beside if is_beside else reference
+
+
+def resolve_spec(reference: str | os.PathLike[str]) -> ModelSpec:
+    text = os.fspath(reference)
+    if not is_local(text):
+        name = pinned_name(text)
+        return ModelSpec(model=name, name=name)
+    path = _usable(Path(text))
+    if path.suffix.lower() == ".toml":
+        return _read_spec(path)
+    sidecar = path.with_suffix(".toml")
+    if path.is_file() and sidecar.is_file():
+        spec = _read_spec(sidecar)
+        if Path(spec.model).resolve() == path.resolve():
+            return spec
+    return ModelSpec(model=text, name=str(path))
+
+
+def _read_spec(path: Path) -> ModelSpec:
+    spec = ModelSpec.parse({"name": str(path)} | read_toml(path), str(path))
+    model = relative_to_file(spec.model, path)
+    resolved = str(_usable(Path(model))) if is_local(model) else pinned_name(model)
+    return spec.model_copy(update={"model": resolved})
+
+
+def _usable(path: Path) -> Path:
+    if not path.exists():
+        raise CogoError(f"{path}: no such model file or folder. Check the path.")
+    if path.suffix.lower() in _PICKLE_SUFFIXES:
+        raise CogoError(
+            f"{path}: this is a pickle, which can run code when loaded, so it is never opened. "
+            "Load it yourself and save it with "
+            "safetensors.torch.save_model(model, 'model.safetensors')."
+        )
+    if path.suffix.lower() == ".engine":
+        raise CogoError(f"{path}: TensorRT engines are not supported. Use the ONNX file instead.")
+    return path

@@ -1,0 +1,1 @@
+"""The model that attacks differentiate through, prepared for speed."""

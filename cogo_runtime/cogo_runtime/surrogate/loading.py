@@ -1,0 +1,46 @@
+"""From what a user names to a surrogate that is ready to run."""
+
+import os
+from functools import lru_cache
+
+import torch
+from torch import nn
+
+from cogo_engine.errors import CogoError
+from cogo_runtime.models.classifier import adopt_module, load_classifier
+from cogo_runtime.models.spec import ModelSpec, is_local
+from cogo_runtime.surrogate.model import Surrogate
+from cogo_runtime.surrogate.precision import PRECISIONS
+
+SurrogateSource = str | os.PathLike[str] | nn.Module
+
+_TARGET_ONLY = ("pixel_range", "channels", "interpolation", "crop", "class_offset", "backend")
+
+
+def load_surrogate(spec: ModelSpec, device: torch.device, precision: str) -> Surrogate:
+    if spec.is_onnx:
+        raise CogoError(
+            f"{spec.name}: an ONNX file gives no gradients, so it can only be a target. "
+            "Choose a timm ViT as the surrogate, such as vit_small_patch16_224."
+        )
+    spec.refuse(_TARGET_ONLY, "a surrogate")
+    # A file may change between calls; a timm name's weights do not.
+    load = _load if is_local(spec.model) else _load_remembering_last
+    return load(spec, device, precision)
+
+
+def adopt_surrogate(
+    module: nn.Module,
+    name: str,
+    device: torch.device,
+    precision: str,
+    size: tuple[int, int] | None = None,
+) -> Surrogate:
+    return Surrogate(adopt_module(module, name, size), device, PRECISIONS[precision])
+
+
+def _load(spec: ModelSpec, device: torch.device, precision: str) -> Surrogate:
+    return Surrogate(load_classifier(spec), device, PRECISIONS[precision])
+
+
+_load_remembering_last = lru_cache(maxsize=1)(_load)
