@@ -1,0 +1,3 @@
+from cogo_runtime.cli.main import main
+
+main()

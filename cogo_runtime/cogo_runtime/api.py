@@ -1,0 +1,172 @@
+"""The Python interface."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cogo_engine.errors import CogoError, brief
+from cogo_runtime.attacks.budget import budget_levels
+from cogo_runtime.attacks.loop import attack_images
+from cogo_runtime.attacks.presets import parse_attack
+from cogo_runtime.models.targets import TargetSource
+from cogo_runtime.progress import progress_bar
+from cogo_runtime.report.results import Report, load_report
+from cogo_runtime.run.execute import execute_run, execute_scoring
+from cogo_runtime.run.options import Execution, RunOptions
+from cogo_runtime.run.participants import identify, open_surrogates
+from cogo_runtime.surrogate.loading import SurrogateSource
+
+Images = TypeVar("Images", Tensor, np.ndarray)
+PathLike = str | os.PathLike[str]
+Surrogates = SurrogateSource | Sequence[SurrogateSource] | Mapping[str, SurrogateSource]
+Targets = TargetSource | Sequence[TargetSource] | Mapping[str, TargetSource]
+
+
+def attack(
+    images: Images,
+    labels: Tensor | np.ndarray | Sequence[int] | None = None,
+    surrogate: SurrogateSource = "vit_small_patch16_224",
+    method: str = "cogo",
+    eps: float | str = 8 / 255,
+    seed: int = 0,
+    *,
+    device: str | torch.device = "auto",
+    precision: str = "auto",
+    batch_size: int | str = "auto",
+    progress: bool = True,
+) -> Images:
+    """Makes adversarial images, returned in the form given and on the 8-bit grid.
+
+    `images` is NCHW RGB: uint8, or float in [0, 1]. Without `labels`, the surrogate's own
+    predictions stand in. `method` is `name[:key=value,...]`. A module given as `surrogate` is
+    copied; a timm model brings its normalisation, and any other gets pixels in [0, 1].
+    """
+    execution = Execution.from_options(
+        {"device": device, "precision": precision, "batch_size": batch_size, "seed": seed}
+    )
+    recipe, levels = parse_attack(method).build(), budget_levels(eps)
+    # Gradients are needed even when the caller is in inference mode.
+    with torch.inference_mode(False):
+        given = _as_tensor(images, "images")
+        pixels = _to_pixels(given)
+        size = (pixels.shape[2], pixels.shape[3])
+        (model,) = open_surrogates(identify([surrogate], "surrogate"), execution, size)
+        classes = None if labels is None else _to_classes(labels, len(pixels), model.classes)
+        passes = len(pixels) * recipe.gradient_passes
+        batch = execution.batch_size or model.fitting_batch_size()
+        with progress_bar("Attacking", passes, "pass", progress) as bar:
+            adversarial = attack_images(
+                recipe, model, pixels, classes, levels, execution.seed, batch, bar.update
+            )
+    if given.is_floating_point():
+        adversarial = adversarial.to(given.dtype) / 255
+    return adversarial.numpy() if isinstance(images, np.ndarray) else adversarial
+
+
+def evaluate(
+    data: PathLike,
+    surrogates: Surrogates,
+    attacks: str | Sequence[str] = "cogo",
+    targets: Targets = (),
+    out: PathLike | None = None,
+    *,
+    labels: PathLike | None = None,
+    eps: float | str | Sequence[float | str] = 8 / 255,
+    limit: int | None = None,
+    skip: int = 0,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    precision: str = "auto",
+    backend: str = "auto",
+    batch_size: int | str = "auto",
+    progress: bool = True,
+) -> Report:
+    """Does what `cogo run` does. Without `out`, nothing is kept but the report.
+
+    A target may also be a timm model, or any callable from uint8 NCHW images to scores. Pass a
+    mapping to give models names of your own.
+    """
+    with tempfile.TemporaryDirectory() as scratch, torch.inference_mode(False):
+        options = RunOptions.from_options(
+            {
+                "data": data,
+                "out": scratch if out is None else out,
+                "labels": labels,
+                "attack": attacks,
+                "eps": eps,
+                "limit": limit,
+                "skip": skip,
+                "seed": seed,
+                "device": device,
+                "precision": precision,
+                "backend": backend,
+                "batch_size": batch_size,
+            }
+        )
+        execute_run(options, surrogates, targets, progress)
+        return load_report(options.out)
+
+
+def score(
+    run: PathLike,
+    targets: Targets,
+    *,
+    device: str | torch.device = "auto",
+    backend: str = "auto",
+    batch_size: int | str = "auto",
+    progress: bool = True,
+) -> Report:
+    """Does what `cogo score` does: scores a run's stored images on more targets."""
+    execution = Execution.from_options(
+        {"device": device, "backend": backend, "batch_size": batch_size}
+    )
+    execute_scoring(Path(run), targets, execution, progress)
+    return load_report(run)
+
+
+def _as_tensor(values: Any, name: str) -> Tensor:
+    if isinstance(values, Tensor):
+        return values.detach()
+    try:
+        return torch.from_numpy(np.array(values, order="C"))
+    except (TypeError, ValueError) as error:
+        raise CogoError(f"{name} should be a tensor or a NumPy array: {brief(error)}.") from error
+
+
+def _to_pixels(images: Tensor) -> Tensor:
+    if images.ndim != 4 or images.shape[1] != 3 or 0 in images.shape[2:]:
+        raise CogoError(
+            f"images has shape {list(images.shape)}, but should be [images, 3, height, width]. "
+            "Use images[None] for one image, or permute(0, 3, 1, 2) for channels-last ones."
+        )
+    if images.dtype == torch.uint8:
+        return images
+    if not images.is_floating_point():
+        raise CogoError(f"images has dtype {images.dtype}. Use uint8, or floats in [0, 1].")
+    if not ((images >= 0) & (images <= 1)).all():
+        raise CogoError(
+            f"Float images must lie in [0, 1], but these run from {images.min():.3g} to "
+            f"{images.max():.3g}. Pass them before normalisation; the surrogate applies its own."
+        )
+    return (images.float() * 255).round().byte()
+
+
+def _to_classes(labels: object, images: int, classes: int) -> Tensor:
+    indices = _as_tensor(labels, "labels")
+    if indices.shape != (images,) or (images and indices.is_floating_point()):
+        raise CogoError(
+            f"labels is {indices.dtype} of shape {list(indices.shape)}. "
+            f"Give one integer class index for each of the {images} images."
+        )
+    indices = indices.long().clone()
+    if outside := indices[(indices < 0) | (indices >= classes)].tolist():
+        raise CogoError(
+            f"Label {outside[0]} is out of range: the surrogate has classes 0 to {classes - 1}."
+        )
+    return indices

@@ -1,0 +1,53 @@
+"""The text of `cogo doctor`."""
+
+import torch
+
+from cogo_engine import onnx_runner
+from cogo_engine.devices import describe_device, resolve_device
+from cogo_engine.errors import CogoError
+from cogo_export.cache import cache_directory
+from cogo_runtime.run.environment import installed_versions
+from cogo_runtime.surrogate.precision import resolve_precision
+
+
+def diagnose() -> str:
+    versions = installed_versions()
+    devices = [torch.device("cpu")]
+    devices += [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    chosen = resolve_device("auto")
+    compiled = onnx_runner.is_available(chosen)
+    sections = {
+        "Versions": [f"{name} {version}" for name, version in versions.items()],
+        "Devices": [f"{device}: {describe_device(device)}" for device in devices],
+        "What auto means here": [
+            f"--device {chosen}",
+            f"--precision {resolve_precision('auto', chosen)}",
+            f"--backend {'onnxruntime' if compiled else 'torch'}",
+        ],
+        "Exported targets (set COGO_CACHE to move them; safe to delete)": [str(cache_directory())],
+        "Gaps": _gaps(versions, chosen) or ["none"],
+    }
+    return "\n".join(
+        f"{title}\n" + "\n".join(f"  {line}" for line in lines) for title, lines in sections.items()
+    )
+
+
+def _gaps(versions: dict[str, str], device: torch.device) -> list[str]:
+    gaps = []
+    if device.type != "cuda":
+        remedy = (
+            "check its driver with nvidia-smi"
+            if torch.version.cuda
+            else "install a CUDA build of PyTorch from pytorch.org"
+        )
+        gaps.append(f"No CUDA device, so attacks run on the CPU. If there is a GPU, {remedy}.")
+    if "onnxruntime" in versions and "onnxruntime-gpu" in versions:
+        gaps.append(
+            "onnxruntime and onnxruntime-gpu overwrite each other's files, and both are installed. "
+            f"To mend it, {onnx_runner.install_advice(device)}."
+        )
+    try:
+        onnx_runner.require(device)
+    except CogoError as error:
+        gaps.append(str(error))
+    return gaps

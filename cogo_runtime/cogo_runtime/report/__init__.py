@@ -1,0 +1,1 @@
+"""Rates, tables and pictures, all derived from a stored run."""

@@ -1,0 +1,73 @@
+"""run.json: everything about a run but its pixels and predictions."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from cogo_engine.hashing import hash_values
+
+FORMAT_VERSION = 1
+
+
+class DataRecord(BaseModel):
+    folder: str
+    label_file: str | None
+    images: int
+    images_hash: str
+    """Of every image's name, bytes and label."""
+    shard_images: int
+
+    def shards(self) -> list[slice]:
+        starts = range(0, self.images, self.shard_images)
+        return [slice(start, min(start + self.shard_images, self.images)) for start in starts]
+
+
+class SurrogateRecord(BaseModel):
+    fingerprint: str
+    weights_hash: str
+    size: tuple[int, int]
+    classes: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    device: str
+    precision: str
+    batch_size: int
+
+
+class TargetRecord(BaseModel):
+    fingerprint: str | None
+    scores_key: str
+    weights_hash: str | None
+    backend: str
+    device: str
+    batch_size: int
+    preprocessing: dict[str, Any] | None = None
+
+
+class AdversarialSet(BaseModel):
+    """The images of one surrogate, attack and budget, and the targets that score them."""
+
+    key: str
+    surrogate: str
+    attack: str
+    parameters: dict[str, Any]
+    levels: int
+    gradient_passes: int
+    targets: list[str] = []
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    seed: int
+    data: DataRecord
+    surrogates: dict[str, SurrogateRecord] = {}
+    targets: dict[str, TargetRecord] = {}
+    sets: list[AdversarialSet] = []
+    environments: list[dict[str, str]] = []
+    """The versions and hardware of each process that worked on the run."""
+
+    def clean_key(self, size: tuple[int, int]) -> str:
+        return hash_values(self.data.images_hash, self.data.shard_images, size)[:16]
+
+    def clean_key_of(self, images: AdversarialSet) -> str:
+        return self.clean_key(self.surrogates[images.surrogate].size)
