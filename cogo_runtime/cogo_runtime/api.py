@@ -65,7 +65,7 @@ def attack(
                 recipe, model, pixels, classes, levels, execution.seed, batch, bar.update
             )
     if given.is_floating_point():
-        adversarial = adversarial.to(given.dtype) / 255
+        adversarial = _to_floats(adversarial, pixels, given, levels)
     return adversarial.numpy() if isinstance(images, np.ndarray) else adversarial
 
 
@@ -155,6 +155,15 @@ def _to_pixels(images: Tensor) -> Tensor:
             f"{images.max():.3g}. Pass them before normalisation; the surrogate applies its own."
         )
     return (images.float() * 255).round().byte()
+
+
+def _to_floats(adversarial: Tensor, pixels: Tensor, given: Tensor, levels: int) -> Tensor:
+    """A value between two grey levels was rounded, which used up part of its budget."""
+    rounding = pixels - given.float() * 255
+    off_grid = rounding.abs() > 255 * torch.finfo(given.dtype).eps + 1e-4
+    change = adversarial.short() - pixels
+    too_far = off_grid & (change.abs() == levels) & (change * rounding > 0)
+    return (adversarial - change.sign() * too_far).to(given.dtype) / 255
 
 
 def _to_classes(labels: object, images: int, classes: int) -> Tensor:

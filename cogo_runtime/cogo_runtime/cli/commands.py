@@ -62,11 +62,13 @@ def overview(
 
 @app.command()
 def demo(
-    out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("cogo-demo"),
+    out: Annotated[
+        Path, Option(metavar="DIR", help="The folder for the run and its picture.")
+    ] = Path("cogo-demo"),
     device: Device = None,
 ) -> None:
     """Attack four sample photographs and draw the result."""
-    log.info("The first demo downloads 580 MB of weights and exports three targets to ONNX.")
+    log.info("The first demo downloads 580 MB of weights and exports four targets to ONNX.")
     from cogo_runtime.demo.job import run_demo
 
     result, picture = run_demo(out, device or "auto")

@@ -63,8 +63,7 @@ def open_folder(
     labels = read_labels(label_file, names) if label_file else None
     if labels is None:
         log.warning(
-            "%s has no labels.csv, so each model's clean prediction is the reference%s",
-            root,
+            "There is no labels.csv, so each model's clean prediction is the reference%s",
             "; folder names are not read as labels" if any("/" in name for name in names) else "",
         )
     for name in names:

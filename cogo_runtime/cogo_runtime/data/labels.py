@@ -31,9 +31,13 @@ def read_labels(path: Path, names: Sequence[str]) -> list[int]:
     """The class index of each named image. Rows for other images are ignored."""
     by_name: dict[str, list[_Row]] = defaultdict(list)
     by_stem: dict[str, list[_Row]] = defaultdict(list)
+    exact_names = set(map(_normal, names))
     for row in _rows(path):
-        by_name[row.name].append(row)
-        by_stem[_loose(row.name)].append(row)
+        # A row that names one image exactly says nothing about another with the same stem.
+        if row.name in exact_names:
+            by_name[row.name].append(row)
+        else:
+            by_stem[_loose(row.name)].append(row)
 
     labels = []
     for name in names:

@@ -1,11 +1,11 @@
 """Runs the demo."""
 
+import tempfile
 from pathlib import Path
 
 import skimage.data
 from PIL import Image
 
-from cogo_engine.files import atomic_write
 from cogo_runtime.api import evaluate
 from cogo_runtime.demo.picture import draw_comparison
 from cogo_runtime.report.results import Report
@@ -13,6 +13,7 @@ from cogo_runtime.run.store import RunStore
 
 SURROGATE = "vit_small_patch16_224.augreg_in21k_ft_in1k"
 TARGETS = {
+    SURROGATE: "ViT-S/16 (the surrogate)",
     "vit_base_patch16_224.augreg2_in21k_ft_in1k": "ViT-B/16",
     "resnet50.a1_in1k": "ResNet-50",
     "resnet18.a1_in1k": "ResNet-18",
@@ -23,11 +24,11 @@ PHOTOGRAPHS = ("astronaut", "cat", "coffee", "rocket")
 
 def run_demo(out: Path, device: str) -> tuple[Report, Path]:
     """Returns the report and the path of the picture."""
-    photos, run, picture = out / "photos", out / "run", out / "demo.png"
-    for name in PHOTOGRAPHS:
-        with atomic_write(photos / f"{name}.png") as file:
-            Image.fromarray(getattr(skimage.data, name)()).save(file, "PNG")
-    attacks = ["noise", "mim", "cogo"]
-    report = evaluate(photos, SURROGATE, attacks, list(TARGETS), run, device=device)
-    draw_comparison(RunStore(run), "cogo", TARGETS, picture)
+    with tempfile.TemporaryDirectory(prefix="sample-photos-") as photos:
+        for name in PHOTOGRAPHS:
+            Image.fromarray(getattr(skimage.data, name)()).save(Path(photos, f"{name}.png"))
+        attacks = ["noise", "mim", "cogo"]
+        report = evaluate(photos, SURROGATE, attacks, list(TARGETS), out, device=device)
+    picture = out / "demo.png"
+    draw_comparison(RunStore(out), "cogo", TARGETS, picture)
     return report, picture

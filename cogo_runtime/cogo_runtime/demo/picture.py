@@ -32,7 +32,12 @@ def draw_comparison(store: RunStore, attack: str, captions: dict[str, str], path
     figure = Figure(figsize=(11, 2.4 * len(clean) + 0.7), layout="constrained")
     figure.suptitle(f"{attack.upper()} on {images.surrogate}, eps {images.levels}/255")
     grid = figure.subplots(len(clean), 4, squeeze=False, width_ratios=[1, 1, 1, 1.5])
-    titles = ("Clean", "Adversarial", f"Difference, magnified {gain} times", "Each target's answer")
+    titles = (
+        "Clean",
+        "Adversarial",
+        f"Difference \N{MULTIPLICATION SIGN} {gain}",
+        "Each target's answer",
+    )
     for axes, title in zip(grid[0], titles, strict=True):
         axes.set_title(title, loc="left", fontsize=11)
     for index, row in enumerate(grid):
@@ -43,7 +48,7 @@ def draw_comparison(store: RunStore, attack: str, captions: dict[str, str], path
         for position, (caption, (before, after)) in enumerate(answers.items()):
             assert before is not None
             assert after is not None
-            height = 1 - (position + 0.25) / len(answers)
+            height = 1 - (position + 0.15) / len(answers)
             _write_answer(row[3], height, caption, int(before[index]), int(after[index]))
     with atomic_write(path) as file:
         figure.savefig(file, format="png", dpi=110)
@@ -57,4 +62,4 @@ def _write_answer(axes: Axes, height: float, target: str, before: int, after: in
         0, height, f"{target}: {'changed' if changed else 'unchanged'}", weight="bold", va="top"
     )
     answer = f"{first} \N{RIGHTWARDS ARROW} {second}" if changed else first
-    axes.text(0, height - 0.1, answer, color=_CHANGED if changed else _UNCHANGED, va="top")
+    axes.text(0, height - 0.09, answer, color=_CHANGED if changed else _UNCHANGED, va="top")

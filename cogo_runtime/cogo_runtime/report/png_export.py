@@ -58,7 +58,7 @@ def _png_names(names: list[str]) -> list[str]:
     if any(path.is_absolute() or ".." in path.parts for path in paths):
         raise CogoError("The run names an image outside its data folder. Make the run again.")
     stems = [str(path.with_suffix("")) for path in paths]
-    uses = Counter(stem.casefold() for stem in stems)
+    uses = Counter(each.casefold() for each in (*stems, *names))
     # a.jpg and a.png both keep their extension, or one would overwrite the other.
     return [
         f"{stem if uses[stem.casefold()] == 1 else name}.png"

@@ -61,13 +61,13 @@ def add_surrogate(manifest: Manifest, surrogate: Surrogate, batch_size: int) -> 
         batch_size=batch_size,
     )
     earlier = manifest.surrogates.setdefault(surrogate.name, record)
-    if earlier.fingerprint != record.fingerprint:
-        raise _changed("surrogate", surrogate.name)
     if (earlier.device, earlier.precision) != (record.device, record.precision):
         raise CogoError(
             f"This run's images were made with --device {earlier.device} --precision "
             f"{earlier.precision}. Use those, or choose another --out."
         )
+    if earlier.fingerprint != record.fingerprint:
+        raise _changed("surrogate", surrogate.name)
 
 
 def add_target(manifest: Manifest, target: Target, batch_size: int | None) -> None:

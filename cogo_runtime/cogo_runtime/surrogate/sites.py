@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
-from timm.layers import Attention, AttentionRope, DiffAttention
+from timm.layers import Attention, AttentionRope, DiffAttention, RelPosMlp
 from timm.models.eva import EvaAttention
 from timm.models.vision_transformer import DiffParallelScalingBlock, ParallelScalingBlock
 from timm.models.vision_transformer_relpos import RelPosAttention
@@ -81,8 +81,8 @@ def find_sites(model: nn.Module) -> tuple[list[Site], set[str]]:
             sites.extend(ATTENTION_CLASSES[type(module)](name, module, distillation_token))
         elif name.rpartition(".")[2] == "mlp":
             sites.append(Site("mlp", name))
-        elif "AttentionPool" in class_name:
-            pass  # part of the head, not a block
+        elif "AttentionPool" in class_name or isinstance(module, RelPosMlp):
+            pass  # a head or a position bias, whose MLP belongs to no block
         elif re.search("Attention|Attn", class_name):
             unknown.add(class_name)
         else:

@@ -1,0 +1,270 @@
+"""Targets on every back end, the export cache, and users' model files."""
+
+import shutil
+import sys
+
+import numpy as np
+import onnx
+import pytest
+import safetensors.torch
+import timm
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from PIL import Image
+
+from cogo_engine import onnx_runner
+from cogo_engine.errors import CogoError
+from cogo_export import cache
+from cogo_runtime.models.spec import resolve_spec
+from cogo_runtime.models.targets import open_target
+from cogo_runtime.models.timm_names import pinned_name
+from support import CLASSES, CPU, make_images, save_checkpoint, tiny_vit
+
+PIXELS = make_images(7)
+WEIGHTS = np.random.default_rng(0).normal(size=(3, 32, 32, CLASSES)).astype(np.float32) / 50
+MEAN, STD = np.float32([0.4, 0.5, 0.3]), np.float32([0.2, 0.3, 0.25])
+STATISTICS = "mean = [0.4, 0.5, 0.3]\nstd = [0.2, 0.3, 0.25]\n"
+
+
+def target(reference, backend="auto"):
+    return open_target(resolve_spec(reference), backend, "cpu")
+
+
+def plain_timm_scores(folder, pixels, crop=1.0):
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+    config = timm.data.resolve_model_data_config(model) | {"crop_pct": crop}
+    transform = timm.data.create_transform(**config)
+    inputs = [transform(Image.fromarray(image.permute(1, 2, 0).numpy())) for image in pixels]
+    return model(torch.stack(inputs)).detach().double()
+
+
+@pytest.mark.parametrize("backend", ["torch", "onnxruntime"])
+@pytest.mark.parametrize("batch", [1, 4, 7])
+def test_a_checkpoint_scores_as_plain_timm_does(backend, batch, target_folder):
+    opened = target(target_folder, backend)
+    assert opened.describe()["backend"] == backend
+    scores = torch.cat([opened(part) for part in PIXELS.split(batch)])
+    torch.testing.assert_close(scores, plain_timm_scores(target_folder, PIXELS), atol=1e-4, rtol=0)
+
+
+def test_a_toml_can_ask_for_timms_centre_crop(target_folder, tmp_path):
+    toml = write_toml(tmp_path, f"model = '{target_folder}'\ncrop = 0.875\nbackend = 'torch'")
+    expected = plain_timm_scores(target_folder, PIXELS, crop=0.875)
+    torch.testing.assert_close(target(toml)(PIXELS), expected, atol=1e-5, rtol=0)
+
+
+def test_a_bare_checkpoint_works_through_a_toml(tmp_path):
+    model = timm.create_model("test_vit", num_classes=7, img_size=32).eval()
+    safetensors.torch.save_model(model, tmp_path / "tuned.safetensors")
+    lines = "model = 'tuned.safetensors'\narchitecture = 'test_vit'\nsize = 32\n"
+    with pytest.raises(CogoError, match="which architecture"):
+        target(tmp_path / "tuned.safetensors")
+    with pytest.raises(CogoError, match="normalisation is unknown"):
+        target(write_toml(tmp_path, lines))
+    scores = target(write_toml(tmp_path, lines + STATISTICS), "torch")(PIXELS)
+    expected = model(torch.from_numpy(normalised(PIXELS)))
+    torch.testing.assert_close(scores.float(), expected, atol=1e-5, rtol=0)
+    with pytest.raises(CogoError, match="architecture matches"):
+        target(write_toml(tmp_path, lines.replace("test_vit", "test_vit2") + STATISTICS))
+
+
+@pytest.fixture
+def exports(monkeypatch, tmp_path):
+    """Counts exports, into an empty cache."""
+    monkeypatch.setenv("COGO_CACHE", str(tmp_path / "cache"))
+    calls, export = [], cache.export_forward
+    monkeypatch.setattr(cache, "export_forward", lambda *a: (calls.append(a), export(*a)))
+    return calls
+
+
+def test_a_model_is_exported_once_and_again_when_it_or_its_graph_changes(exports, tmp_path):
+    folder = save_checkpoint(tiny_vit(depth=1), tmp_path / "model")
+    first = target(folder)(PIXELS)
+    assert torch.equal(target(folder)(PIXELS), first)
+    assert len(exports) == 1
+
+    (weights,) = (tmp_path / "cache").rglob("*.data")
+    weights.write_bytes(bytes(weights.stat().st_size))
+    assert torch.equal(target(folder)(PIXELS), first)
+    assert len(exports) == 2
+
+    save_checkpoint(tiny_vit(depth=1, seed=5), folder)
+    assert not torch.equal(target(folder)(PIXELS), first)
+    assert len(exports) == 3
+
+
+def test_a_graph_that_disagrees_with_pytorch_is_neither_used_nor_kept(
+    target_folder, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("COGO_CACHE", str(tmp_path))
+    export, other = cache.export_forward, tiny_vit(img_size=48, depth=1, seed=7)
+    monkeypatch.setattr(cache, "export_forward", lambda module, *rest: export(other, *rest))
+    with pytest.raises(CogoError, match=r"different scores.*--backend torch"):
+        target(target_folder)
+    assert not list(tmp_path.rglob("*.onnx"))
+
+
+def test_equal_weights_in_another_architecture_have_another_fingerprint(tmp_path):
+    first, second = (
+        target(save_checkpoint(tiny_vit(num_heads=heads), tmp_path / str(heads)), "torch")
+        for heads in (2, 4)
+    )
+    assert first.weights_hash == second.weights_hash
+    assert first.fingerprint != second.fingerprint
+
+
+def test_without_onnx_runtime_only_auto_chooses_torch(target_folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert target(target_folder).describe()["backend"] == "torch"
+    with pytest.raises(CogoError, match="pip install onnxruntime"):
+        target(target_folder, "onnxruntime")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA would start")
+def test_a_provider_that_does_not_start_is_an_error(tmp_path, monkeypatch):
+    path, cuda = write_linear_onnx(tmp_path), torch.device("cuda", 0)
+    with pytest.raises(CogoError, match="CUDAExecutionProvider"):
+        onnx_runner.OnnxRunner(path, cuda)
+
+    runtime = onnx_runner.require(CPU)
+    session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    monkeypatch.setattr(runtime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(runtime, "InferenceSession", lambda *args, **options: session)
+    with pytest.raises(CogoError, match="CUDAExecutionProvider"):
+        onnx_runner.OnnxRunner(path, cuda)
+
+
+def normalised(pixels):
+    return (pixels.numpy() / np.float32(255) - MEAN[:, None, None]) / STD[:, None, None]
+
+
+def write_toml(folder, text):
+    (folder / "target.toml").write_text(text)
+    return folder / "target.toml"
+
+
+def write_linear_onnx(
+    folder, nhwc=False, bgr=False, raw=False, batch="n", background=False, outputs=1, **saving
+):
+    """One linear classifier, under a choice of conventions."""
+    weights, bias = WEIGHTS, np.zeros(CLASSES, np.float32)
+    if raw:
+        bias = -np.einsum("c,chwk->k", MEAN / STD, weights)
+        weights = weights / (255 * STD[:, None, None, None])
+    weights = weights[::-1] if bgr else weights
+    weights = weights.transpose(1, 2, 0, 3) if nhwc else weights
+    shape, weights = [batch, *weights.shape[:3]], weights.reshape(-1, CLASSES)
+    if background:
+        weights, bias = np.pad(weights, ((0, 0), (1, 0))), np.pad(bias, (1, 0))
+    graph = helper.make_graph(
+        [
+            helper.make_node("Cast", ["image"], ["floats"], to=TensorProto.FLOAT),
+            helper.make_node("Flatten", ["floats"], ["flat"]),
+            helper.make_node("Gemm", ["flat", "weights", "bias"], ["scores"]),
+        ],
+        "linear",
+        [
+            helper.make_tensor_value_info(
+                "image", TensorProto.UINT8 if raw else TensorProto.FLOAT, shape
+            )
+        ],
+        [
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
+            for name in ["flat", "scores"][-outputs:]
+        ],
+        [numpy_helper.from_array(weights, "weights"), numpy_helper.from_array(bias, "bias")],
+    )
+    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
+    onnx.save(model, folder / "linear.onnx", **saving)
+    return folder / "linear.onnx"
+
+
+@pytest.mark.parametrize(
+    ("convention", "settings"),
+    [
+        ({}, STATISTICS),
+        ({"nhwc": True}, STATISTICS),
+        ({"batch": 1}, STATISTICS),
+        ({"batch": 4}, STATISTICS),
+        ({"background": True}, STATISTICS + "class_offset = 1"),
+        ({"outputs": 2}, STATISTICS + "output = 'scores'"),
+        ({"raw": True, "nhwc": True}, ""),
+        ({"bgr": True}, "Channels = 'BGR'\nmean = [0.3, 0.5, 0.4]\nstd = [0.25, 0.3, 0.2]"),
+        ({}, "pixel-range = 255\nmean = [102, 127.5, 76.5]\nstd = [51, 76.5, 63.75]"),
+    ],
+)
+def test_one_network_scores_the_same_under_every_convention(convention, settings, tmp_path):
+    write_linear_onnx(tmp_path, **convention)
+    scores = target(write_toml(tmp_path, f"model = 'linear.onnx'\n{settings}"))(PIXELS)
+    expected = np.einsum("nchw,chwk->nk", normalised(PIXELS), WEIGHTS)
+    np.testing.assert_allclose(scores, expected, atol=1e-3)
+
+
+def test_an_onnx_file_finds_its_toml_and_is_never_guessed_at(tmp_path):
+    path = write_linear_onnx(tmp_path)
+    with pytest.raises(CogoError, match=r"(?s)does not say how.*linear\.toml.*mean ="):
+        target(path)
+    write_toml(tmp_path, f"model = 'linear.onnx'\n{STATISTICS}").rename(tmp_path / "linear.toml")
+    assert target(path).preprocessing.mean == (0.4, 0.5, 0.3)
+    with pytest.raises(CogoError, match="PyTorch cannot run"):
+        target(path, "torch")
+
+
+def test_external_weights_are_part_of_the_fingerprint(tmp_path):
+    write_linear_onnx(tmp_path, raw=True, save_as_external_data=True, location="weights.bin")
+    before = target(tmp_path / "linear.onnx").fingerprint
+    weights = tmp_path / "weights.bin"
+    weights.write_bytes(bytes(weights.stat().st_size))
+    assert target(tmp_path / "linear.onnx").fingerprint != before
+
+
+@pytest.mark.parametrize(
+    ("convention", "settings", "message"),
+    [
+        ({}, "maen = 0.5\nstd = 0.5", "Did you mean 'mean'"),
+        ({}, "mean = 0.5", "both mean and std"),
+        ({}, "mean = 127.5\nstd = 127.5", "pixel_range = 255"),
+        ({}, "mean = 0.5\nstd = 0", "greater than 0"),
+        ({}, "mean = [0.5, 0.5]\nstd = 1", "one for each channel"),
+        ({}, STATISTICS + "size = 64", r"takes \(32, 32\)"),
+        ({}, STATISTICS + "layout = 'nhwc'", "takes 32 channels"),
+        ({}, STATISTICS + "channels = 'grey'", "takes 3 channels"),
+        ({}, STATISTICS + "architecture = 'resnet18'", "does not apply"),
+        ({}, "mean = 0,5", "not valid TOML"),
+        ({"raw": True}, STATISTICS, "uint8 pixels"),
+        ({"outputs": 2}, STATISTICS, "holds the class scores"),
+    ],
+)
+def test_a_wrong_toml_is_refused(convention, settings, message, tmp_path):
+    write_linear_onnx(tmp_path, **convention)
+    with pytest.raises(CogoError, match=message):
+        target(write_toml(tmp_path, f"model = 'linear.onnx'\n{settings}"))
+
+
+def test_broken_model_files_are_named(tmp_path, target_folder):
+    (tmp_path / "cut.onnx").write_bytes(write_linear_onnx(tmp_path).read_bytes()[:100])
+    with pytest.raises(CogoError, match=r"cut\.onnx: ONNX Runtime cannot load"):
+        target(tmp_path / "cut.onnx")
+    folder = shutil.copytree(target_folder, tmp_path / "copy")
+    (folder / "model.safetensors").write_bytes(b"version https://git-lfs")
+    with pytest.raises(CogoError, match=r"model\.safetensors: cannot be loaded"):
+        target(folder)
+
+
+def test_pickles_are_never_opened(tmp_path, target_folder, monkeypatch):
+    folder = shutil.copytree(target_folder, tmp_path / "copy")
+    (folder / "model.safetensors").unlink()
+    torch.save(tiny_vit().state_dict(), folder / "pytorch_model.bin")
+    monkeypatch.setattr(torch, "load", lambda *args, **options: pytest.fail("unpickled"))
+    for reference in (folder, folder / "pytorch_model.bin"):
+        with pytest.raises(CogoError, match="safetensors"):
+            target(reference)
+
+
+def test_timm_names_resolve_to_their_full_tag():
+    for spelling in ("resnet18", "ResNet18.a1_in1k", "timm/resnet18.a1_in1k"):
+        assert pinned_name(spelling) == "resnet18.a1_in1k"
+    with pytest.raises(CogoError, match=r"Use one of: .*resnet18\.tv_in1k"):
+        pinned_name("resnet18.nonsense")
+    with pytest.raises(CogoError, match="Use a local checkpoint"):
+        pinned_name("vit_small_patch16_18x2_224")
