@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 import sys
@@ -56,6 +57,7 @@ class Result:
 @pytest.fixture
 def cogo(capsys, monkeypatch):
     """Runs the command in this process, which saves importing PyTorch each time."""
+    monkeypatch.setattr(logging.getLogger("cogo"), "handlers", [])
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["cogo", *map(str, arguments)])

@@ -6,7 +6,7 @@ import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from timm.models._hub import save_for_hf
+from timm.models import save_for_hf
 
 from cogo_runtime.models.classifier import adopt_module
 from cogo_runtime.surrogate.model import Surrogate

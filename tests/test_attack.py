@@ -219,6 +219,8 @@ def test_other_sizes_are_attacked_through_a_resize():
         ({"method": "cogo:steps=0"}, "greater than or equal to 1"),
         ({"method": "cogo:steps=1,steps=2"}, "repeated"),
         ({"method": "cogo:gamma"}, "key=value"),
+        ({"method": ["mim"]}, "Unknown attack"),
+        ({"method": "cogo:distillation=1", "surrogate": tiny_vit()}, "would change nothing"),
         ({"precision": "int8"}, "not supported"),
         ({"device": "cuda:99"}, "Use --device cpu"),
         ({"device": "tpu"}, "Unknown device"),

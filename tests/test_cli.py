@@ -39,7 +39,9 @@ def test_run_score_report_and_images(cogo, options, tmp_path, surrogate_folder):
     assert (tmp_path / "new" / "rates.CSV").read_text() == cogo(
         "report", run, "--format", "csv"
     ).out
-    assert cogo("report", run, "--output", run / "run.json").status == 2
+    for precious in (run / "run.json", tmp_path / "data" / "labels.csv"):
+        assert cogo("report", run, "--output", precious).status == 2
+    assert "inside the run's data" in cogo("images", run, "--out", tmp_path / "data" / "x").err
 
     assert cogo("images", run, "--out", tmp_path / "png").status == 0
     assert len(list((tmp_path / "png").glob("*/*/*.png"))) == 12

@@ -59,7 +59,7 @@ def test_unclear_label_files_are_refused(content, message, tmp_path):
 def test_a_row_for_one_image_does_not_label_its_namesake(tmp_path):
     (tmp_path / "labels.csv").write_text("filename,label\na.png,1\n")
     with pytest.raises(CogoError, match=r"no row for the image 'a\.jpg'"):
-        read_labels(tmp_path / "labels.csv", ["a.jpg", "a.png"])
+        read_labels(tmp_path / "labels.csv", ["a.jpg"], others=["a.png"])
 
 
 def test_input_past_a_limit_is_refused(data, monkeypatch):
@@ -112,8 +112,9 @@ def test_images_load_as_a_viewer_shows_them(tmp_path):
     sideways = saved(PICTURE.transpose(Image.Transpose.ROTATE_90), tmp_path / "a.png", exif=exif)
     np.testing.assert_array_equal(load_image(sideways, (32, 32)), PIXELS)
 
-    deep = saved(Image.fromarray(PIXELS[0].astype(np.uint16) * 257), tmp_path / "b.png")
-    np.testing.assert_array_equal(load_image(deep, (32, 32)), PIXELS[[0, 0, 0]])
+    for name in ("b.png", "b.tif", "b.pgm"):
+        deep = saved(Image.fromarray(PIXELS[0].astype(np.uint16) * 257), tmp_path / name)
+        np.testing.assert_array_equal(load_image(deep, (32, 32)), PIXELS[[0, 0, 0]])
 
     clear = saved(Image.new("RGBA", (32, 32), (9, 9, 9, 0)), tmp_path / "c.png")
     assert (load_image(clear, (32, 32)) == 255).all()

@@ -19,7 +19,7 @@ from cogo_runtime.surrogate.sites import Site
 from support import CPU, DISTILLED, make_images, make_surrogate, normalise, relative_error, tiny_vit
 
 seeds = st.integers(0, 2**31)
-SITE = Site("qkv", "qkv", query_key_channels=8, distillation_token=1)
+SITE = Site("qkv", "qkv", query_key_share=2 / 3, distillation_token=1)
 # Five pairs barely change a gradient, so a wrong rule would pass unnoticed at the defaults.
 STRONG = "pairs=60,alpha=0.3"
 

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +14,7 @@ import cogo_runtime as cogo
 from cogo_engine.hashing import hash_weights
 from cogo_runtime.report.png_export import export_images
 from cogo_runtime.run import shards
-from support import CLASSES, ROOT, make_images, save_checkpoint, tiny_vit, write_folder
+from support import CLASSES, ROOT, make_images, normalise, save_checkpoint, tiny_vit, write_folder
 
 QUICK = "cogo:samples=2,steps=2"
 
@@ -209,6 +211,8 @@ def test_a_module_target_is_scored_in_eval_mode_and_left_alone(evaluate):
         (lambda x: torch.zeros(len(x)), "returned shape"),
         (lambda x: torch.full((len(x), CLASSES), torch.nan), "NaN"),
         (nn.Conv2d(3, 3, 1), "must take a uint8 tensor"),
+        (lambda x: tiny_vit()((x - 0.5) / 0.5), r"expect pixels in \[0, 1\]"),
+        (lambda x: torch.eye(CLASSES)[:1], "returned shape"),
     ],
 )
 def test_a_broken_target_stops_the_run_before_the_attack(function, message, evaluate, attacked):
@@ -251,7 +255,7 @@ def test_a_module_whose_code_changed_is_not_resumed(evaluate):
 
     assert evaluate(surrogates=[Scaled()]).cells == evaluate(surrogates=[Scaled()]).cells
     Scaled.factor = 2
-    with pytest.raises(cogo.CogoError, match="other weights or preprocessing"):
+    with pytest.raises(cogo.CogoError, match="other weights, code or preprocessing"):
         evaluate(surrogates=[Scaled()])
 
 
@@ -306,3 +310,66 @@ def test_a_stored_format_1_run_opens_whole(tmp_path):
     assert [(c.clean_correct, c.fooled) for c in report.cells] == [(4, 1), (6, 3)]
     (folder,) = export_images(run, tmp_path / "png")
     assert len(list(folder.glob("*.png"))) == 6
+
+
+def test_a_module_whose_backward_pass_changed_is_not_resumed(evaluate):
+    model = tiny_vit()
+    evaluate(surrogates=[model])
+    model.blocks[0].mlp.register_forward_hook(lambda layer, inputs, output: output.detach())
+    with pytest.raises(cogo.CogoError, match="other weights, code or preprocessing"):
+        evaluate(surrogates=[model], attacks="mim")
+
+
+def test_another_spelling_of_a_path_is_the_same_model(
+    evaluate, attacked, surrogate_folder, monkeypatch
+):
+    first = evaluate().cells
+    monkeypatch.chdir(surrogate_folder)
+    assert (
+        evaluate(
+            surrogates=["."], targets=[f"../../{Path(first[0].target).parent.name}/target"]
+        ).cells
+        == first
+    )
+    assert attacked == [6]
+
+
+def test_adding_an_attack_keeps_a_python_targets_other_cells(evaluate):
+    model = tiny_vit(seed=1)
+    (first,) = evaluate(targets=model).cells
+    report = evaluate(targets=model, attacks="noise")
+    assert (report.complete, len(report.cells), report.cells[0]) == (True, 2, first)
+
+
+def test_a_target_that_fails_on_real_batches_leaves_the_run_as_it_was(evaluate, tmp_path):
+    before = evaluate().to_dict()
+    for add in (evaluate, partial(cogo.score, tmp_path / "run")):
+        with pytest.raises(cogo.CogoError, match="returned shape"):
+            add(targets=lambda images: torch.eye(CLASSES)[:1])
+        assert cogo.load_report(tmp_path / "run").to_dict() == before
+
+
+def test_models_that_look_wrongly_fed_are_pointed_out(evaluate, data, tmp_path):
+    model = tiny_vit()
+    answers = model(normalise(model, make_images(6) / 255)).argmax(1).tolist()
+    right = write_folder(tmp_path / "right", labels=answers)
+    wrong = write_folder(tmp_path / "wrong", labels=[(n + 1) % CLASSES for n in answers])
+    assert "clean images right" not in str(evaluate(data=right, targets=model, out=None))
+    notes = evaluate(data=wrong, targets=model, out=None).notes
+    assert {note.split()[0] for note in notes if "only 0 of 6" in note} == {"Surrogate", "Target"}
+    (data / "labels.csv").unlink()
+    assert "class 3 for every clean image" in str(evaluate(targets=scripted([3] * 6, [3] * 6)))
+
+
+def test_a_module_of_no_stated_size_is_attacked_at_the_images_size(evaluate):
+    model = nn.Sequential(nn.Conv2d(3, CLASSES, 3), nn.AdaptiveMaxPool2d(1), nn.Flatten())
+    assert evaluate(surrogates={"own": model}, attacks="mim").run.surrogates["own"].size == (32, 32)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"), [("size = 64", "Check `size`"), ("class_offset = 10", "fewer than two")]
+)
+def test_a_toml_that_does_not_fit_its_model(setting, message, evaluate, target_folder, tmp_path):
+    (tmp_path / "t.toml").write_text(f"model = '{target_folder}'\n{setting}")
+    with pytest.raises(cogo.CogoError, match=message):
+        evaluate(targets=tmp_path / "t.toml")

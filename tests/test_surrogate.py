@@ -185,9 +185,15 @@ def test_a_site_that_never_fires_is_an_error():
     ("build", "cause"),
     [
         (lambda: timm.create_model("test_resnet", num_classes=CLASSES), "no such layer"),
+        (lambda: torch.jit.trace(tiny_vit(), make_images(1) / 255), "no such layer"),
+        (
+            lambda: nn.Sequential(nn.Flatten(), nn.Linear(3072, 9), nn.ELU(inplace=True)),
+            "no such layer",
+        ),
         (lambda: tiny_vit("cait_xxs24_224"), "TalkingHeadAttn"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
 def test_cogo_refuses_a_model_without_known_sites_and_mim_takes_it(build, cause):
     model, pixels = build(), make_images(1)
     with pytest.raises(cogo.CogoError, match=cause):
@@ -199,3 +205,13 @@ def test_cogo_refuses_a_model_without_known_sites_and_mim_takes_it(build, cause)
 def test_auto_precision_is_bf16_only_where_it_is_native(native, expected, monkeypatch):
     monkeypatch.setattr("cogo_runtime.surrogate.precision.has_native_bf16", lambda device: native)
     assert resolve_precision("auto", CPU) == expected
+
+
+def test_a_qkv_layer_inside_an_adapter_is_still_a_site():
+    plain, adapted, pixels = tiny_vit(), tiny_vit(), make_images(1)
+    for block in adapted.blocks:
+        block.attn.qkv = nn.Sequential(block.attn.qkv)
+    first, second = (
+        cogo.attack(pixels, [0], m, "cogo:steps=2,samples=2") for m in (plain, adapted)
+    )
+    assert torch.equal(first, second)

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from functools import partial
 
 import numpy as np
 import onnx
@@ -14,6 +15,8 @@ from PIL import Image
 
 from cogo_engine import onnx_runner
 from cogo_engine.errors import CogoError
+from cogo_engine.hashing import hash_weights
+from cogo_engine.torch_runner import TorchRunner
 from cogo_export import cache
 from cogo_runtime.models.spec import resolve_spec
 from cogo_runtime.models.targets import open_target
@@ -268,3 +271,23 @@ def test_timm_names_resolve_to_their_full_tag():
         pinned_name("resnet18.nonsense")
     with pytest.raises(CogoError, match="Use a local checkpoint"):
         pinned_name("vit_small_patch16_18x2_224")
+
+
+def test_batch_norm_statistics_count_as_weights():
+    model = torch.nn.BatchNorm2d(3)
+    before = hash_weights(torch.nn.Sequential(model))
+    assert hash_weights(model) == before
+    model.running_mean += 1
+    assert hash_weights(model) != before
+
+
+def test_torch_targets_run_in_true_fp32_and_restore_the_callers_setting(request):
+    matmul, seen = torch.backends.cuda.matmul, []
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
+    model = torch.nn.Identity()
+    model.register_forward_hook(
+        lambda *_: seen.extend([matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision])
+    )
+    TorchRunner(model, CPU)(PIXELS)
+    assert (seen, matmul.fp32_precision) == (["ieee", "ieee"], "tf32")

@@ -19,7 +19,7 @@ from cogo_runtime.progress import progress_bar
 from cogo_runtime.report.results import Report, load_report
 from cogo_runtime.run.execute import execute_run, execute_scoring
 from cogo_runtime.run.options import Execution, RunOptions
-from cogo_runtime.run.participants import identify, open_surrogates
+from cogo_runtime.run.participants import identify, open_surrogate
 from cogo_runtime.surrogate.loading import SurrogateSource
 
 Images = TypeVar("Images", Tensor, np.ndarray)
@@ -50,13 +50,15 @@ def attack(
     execution = Execution.from_options(
         {"device": device, "precision": precision, "batch_size": batch_size, "seed": seed}
     )
-    recipe, levels = parse_attack(method).build(), budget_levels(eps)
+    preset, levels = parse_attack(method), budget_levels(eps)
+    recipe = preset.build()
     # Gradients are needed even when the caller is in inference mode.
     with torch.inference_mode(False):
         given = _as_tensor(images, "images")
         pixels = _to_pixels(given)
         size = (pixels.shape[2], pixels.shape[3])
-        (model,) = open_surrogates(identify([surrogate], "surrogate"), execution, size)
+        model = open_surrogate(identify([surrogate], "surrogate")[0], execution, size)
+        preset.check_applies([model])
         classes = None if labels is None else _to_classes(labels, len(pixels), model.classes)
         passes = len(pixels) * recipe.gradient_passes
         batch = execution.batch_size or model.fitting_batch_size()

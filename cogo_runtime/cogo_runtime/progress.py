@@ -17,5 +17,5 @@ def progress_bar(description: str, total: int, unit: str, shown: bool) -> "tqdm[
         delay=1 if on_terminal else 5,
         mininterval=0.2 if on_terminal else 10,
         maxinterval=30,
-        smoothing=0.05,
+        smoothing=0.3,
     )

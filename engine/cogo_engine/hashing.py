@@ -23,7 +23,8 @@ def hash_weights(module: "nn.Module") -> str:
     import torch
 
     digest = hashlib.sha256()
-    for tensor in module.parameters():
+    statistics = (buffer for name, buffer in module.named_buffers() if "running_" in name)
+    for tensor in (*module.parameters(), *statistics):
         digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
         digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()

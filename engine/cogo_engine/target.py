@@ -60,7 +60,13 @@ class ModelTarget:
 
     def __call__(self, images: Tensor) -> Tensor:
         output = self.runner(self.preprocessing(images, self.runner.device))
-        return _as_scores(output, len(images), self.name)[:, self.class_offset :]
+        scores = _as_scores(output, len(images), self.name)
+        if scores.shape[1] - self.class_offset < 2:
+            raise CogoError(
+                f"Target '{self.name}' has {scores.shape[1]} classes, so class_offset = "
+                f"{self.class_offset} leaves fewer than two. Lower it."
+            )
+        return scores[:, self.class_offset :]
 
 
 @dataclass(frozen=True)

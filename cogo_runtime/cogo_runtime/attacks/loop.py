@@ -13,11 +13,6 @@ from cogo_runtime.attacks.randomness import ImageRandomness
 from cogo_runtime.surrogate.model import Surrogate
 
 
-def check_compatible(attack: Attack, surrogate: Surrogate) -> None:
-    for rule in attack.rules:
-        surrogate.require_sites(rule.kind, attack.name)
-
-
 def attack_images(
     attack: Attack,
     surrogate: Surrogate,
@@ -33,7 +28,6 @@ def attack_images(
     Without labels, the attack moves each image away from the surrogate's own prediction.
     `batch_size` counts the inputs of one pass: images times samples.
     """
-    check_compatible(attack, surrogate)
     adversarial = images.clone()
     if levels == 0:
         return adversarial
@@ -44,7 +38,7 @@ def attack_images(
         randomness = ImageRandomness(images[group], seed, surrogate.device)
         pixels = images[group].to(surrogate.device).contiguous()
         clean = pixels / 255
-        classes = surrogate.logits(clean).argmax(1) if labels is None else labels[group]
+        classes = surrogate.predict(pixels) if labels is None else labels[group]
         # The caller's autocast would run the DCT and the statistics in low precision.
         with torch.autocast(surrogate.device.type, enabled=False):
             delta = _perturb(

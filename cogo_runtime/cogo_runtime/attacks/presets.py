@@ -1,6 +1,8 @@
 """The named attacks and their parameters."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from itertools import product
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -16,6 +18,7 @@ from cogo_runtime.attacks.suppression import (
     RedundancySuppression,
 )
 from cogo_runtime.settings import Number, Settings
+from cogo_runtime.surrogate.model import Surrogate
 
 NonNegative = Annotated[Number, Field(ge=0, le=1000)]
 Share = Annotated[Number, Field(ge=0, le=1)]
@@ -33,6 +36,10 @@ class Preset(Settings):
         changed = sorted(self.model_dump(exclude_defaults=True).items())
         settings = ",".join(f"{key}={str(value).removesuffix('.0')}" for key, value in changed)
         return f"{self.method}:{settings}" if settings else self.method
+
+    def check_applies(self, surrogates: Sequence[Surrogate]) -> None:
+        for rule, surrogate in product(self.build().rules, surrogates):
+            surrogate.require_sites(rule.kind, self.name)
 
     @abstractmethod
     def build(self) -> Attack: ...
@@ -80,6 +87,15 @@ class Cogo(Mim):
     distillation: Share | Literal["adaptive"] = 0.1
     attention_damping: Share = 0.5
     mlp_damping: Share = 0.5
+
+    def check_applies(self, surrogates: Sequence[Surrogate]) -> None:
+        super().check_applies(surrogates)
+        distilled = any(site.distillation_token for each in surrogates for site in each.sites)
+        if "distillation" in self.model_dump(exclude_defaults=True) and not distilled:
+            raise CogoError(
+                f"{self.name}: no surrogate has a distillation token, so `distillation` would "
+                "change nothing. Remove it, or use a distilled DeiT."
+            )
 
     def build(self) -> Attack:
         view = CommonalityEnhancement(
@@ -130,7 +146,7 @@ PRESETS: dict[str, type[Preset]] = {
 
 def parse_attack(text: str) -> Preset:
     """Reads `name[:key=value,...]`."""
-    method, _, settings = (part.strip() for part in text.lower().partition(":"))
+    method, _, settings = (part.strip() for part in str(text).lower().partition(":"))
     if method not in PRESETS:
         raise CogoError(
             f"Unknown attack '{method}'.{suggestion(method, PRESETS)} "

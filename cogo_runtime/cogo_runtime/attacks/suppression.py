@@ -116,7 +116,7 @@ class AttentionDamping:
     draws: int = 0
 
     def __call__(self, gradient: Tensor, site: Site, draws: Tensor) -> Tensor:
-        is_query_or_key = _positions(gradient, 2) < site.query_key_channels
+        is_query_or_key = _positions(gradient, 2) < round(site.query_key_share * gradient.shape[2])
         return gradient * torch.where(is_query_or_key, self.factor, gradient.new_ones(()))
 
 

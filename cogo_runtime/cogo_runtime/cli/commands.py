@@ -181,9 +181,11 @@ def report(
     chosen = format or (_FORMAT_OF_SUFFIX.get(output.suffix.lower()) if output else "table")
     if chosen is None:
         raise CogoError(f"{output}: its extension names no format. Add --format.")
-    if output and output.resolve() == (run / "run.json").resolve():
-        raise CogoError(f"{output} is the run's own record. Choose another --output.")
-    _show(load_report(run), chosen, output)
+    result = load_report(run)
+    inputs = (run / "run.json", result.run.data.label_file)
+    if output and output.resolve() in (Path(path).resolve() for path in inputs if path):
+        raise CogoError(f"{output} is the run's record or its labels. Choose another --output.")
+    _show(result, chosen, output)
 
 
 @app.command()

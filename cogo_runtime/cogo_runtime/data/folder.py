@@ -12,7 +12,7 @@ import numpy as np
 
 from cogo_engine.errors import CogoError
 from cogo_engine.hashing import hash_file
-from cogo_runtime.data.images import IMAGE_SUFFIXES, check_header, load_image
+from cogo_runtime.data.images import IMAGE_SUFFIXES, load_image, stored_size
 from cogo_runtime.data.labels import read_labels
 
 log = logging.getLogger("cogo")
@@ -27,6 +27,7 @@ class ImageFolder:
     hashes: list[str]
     labels: list[int] | None
     label_file: Path | None
+    common_size: tuple[int, int] | None
 
     def load(self, part: slice, size: tuple[int, int]) -> np.ndarray:
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
@@ -60,17 +61,20 @@ def open_folder(
         log.warning("--limit is %d, but only %d images are there", limit, len(names))
 
     label_file = label_file or next(root.glob("[Ll][Aa][Bb][Ee][Ll][Ss].[Cc][Ss][Vv]"), None)
-    labels = read_labels(label_file, names) if label_file else None
+    labels = read_labels(label_file, names, others=found) if label_file else None
     if labels is None:
         log.warning(
             "There is no labels.csv, so each model's clean prediction is the reference%s",
             "; folder names are not read as labels" if any("/" in name for name in names) else "",
         )
     for name in names:
-        if not name.isprintable() and any("\ud800" <= each <= "\udfff" for each in name):
+        if any("\ud800" <= each <= "\udfff" for each in name):
             raise CogoError(f"{root}: the file name {name!a} is not valid Unicode. Rename it.")
-        check_header(root / name)
-    return ImageFolder(root, names, [hash_file(root / name) for name in names], labels, label_file)
+    sizes = {stored_size(root / name) for name in names}
+    common_size = sizes.pop() if len(sizes) == 1 else None
+    return ImageFolder(
+        root, names, [hash_file(root / name) for name in names], labels, label_file, common_size
+    )
 
 
 def _image_names(root: Path) -> Iterator[str]:

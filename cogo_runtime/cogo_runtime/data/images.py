@@ -39,23 +39,24 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         ) from error
 
 
-def check_header(path: Path) -> None:
-    with _opened(path):
-        pass
+def stored_size(path: Path) -> tuple[int, int]:
+    """Height and width, from the header alone."""
+    with _opened(path) as image:
+        return image.height, image.width
 
 
 def load_image(path: Path, size: tuple[int, int]) -> np.ndarray:
     """uint8 [3, height, width]: the largest centred part of that shape, resized to fit."""
     height, width = size
     with _opened(path) as stored:
-        image = _as_rgb(ImageOps.exif_transpose(stored))
+        image = _as_rgb(ImageOps.exif_transpose(stored), stored.format)
     if image.size != (width, height):
         image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
     return np.asarray(image).transpose(2, 0, 1)
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):
+def _as_rgb(image: Image.Image, format: str | None) -> Image.Image:
+    if image.mode.startswith("I;16") or (format, image.mode) == ("PPM", "I"):
         # Pillow's own conversion clips at 255, which turns the picture white.
         image = Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
     elif image.mode in ("I", "F"):

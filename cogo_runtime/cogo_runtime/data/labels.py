@@ -27,11 +27,11 @@ class _Row:
     label: int
 
 
-def read_labels(path: Path, names: Sequence[str]) -> list[int]:
-    """The class index of each named image. Rows for other images are ignored."""
+def read_labels(path: Path, names: Sequence[str], others: Sequence[str] = ()) -> list[int]:
+    """The class index of each named image. `others` are the rest of the folder."""
     by_name: dict[str, list[_Row]] = defaultdict(list)
     by_stem: dict[str, list[_Row]] = defaultdict(list)
-    exact_names = set(map(_normal, names))
+    exact_names = set(map(_normal, (*names, *others)))
     for row in _rows(path):
         # A row that names one image exactly says nothing about another with the same stem.
         if row.name in exact_names:

@@ -55,13 +55,21 @@ def load_classifier(spec: ModelSpec) -> Classifier:
     return Classifier(name, _freeze(module), _preprocessing(module, spec))
 
 
-def adopt_module(module: nn.Module, name: str, size: tuple[int, int] | None = None) -> Classifier:
-    """A timm model keeps its own normalisation; any other module takes pixels in [0, 1]."""
+def adopt_module(
+    module: nn.Module,
+    name: str,
+    size: tuple[int, int] | None = None,
+    usual_size: tuple[int, int] | None = None,
+) -> Classifier:
+    """A timm model keeps its own size and normalisation. Any other takes pixels in [0, 1].
+
+    It takes them at `size`, or else that of a ViT inside it, or else `usual_size`, or else 224.
+    """
     module = private_copy(module, name)
     if is_timm_model(module):
         return Classifier(name, module, _preprocessing(module, ModelSpec(model=name, name=name)))
-    sizes = (_built_size(layer) for layer in module.modules())
-    return Classifier(name, module, Preprocessing(size or next(filter(None, sizes), (224, 224))))
+    sizes = (size, *map(_built_size, module.modules()), usual_size)
+    return Classifier(name, module, Preprocessing(next(filter(None, sizes), (224, 224))))
 
 
 def private_copy(module: nn.Module, name: str) -> nn.Module:
@@ -146,7 +154,9 @@ def _fit_head(module: Any, state: dict[str, torch.Tensor]) -> None:
 
 
 def _freeze(module: nn.Module) -> nn.Module:
-    return module.eval().requires_grad_(False)
+    for parameter in module.parameters():  # TorchScript modules have no requires_grad_
+        parameter.detach_()
+    return module.eval()
 
 
 def _built_size(module: nn.Module) -> tuple[int, int] | None:

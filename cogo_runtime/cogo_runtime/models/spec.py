@@ -91,8 +91,7 @@ def resolve_spec(reference: str | os.PathLike[str]) -> ModelSpec:
     path = _usable(Path(text))
     if path.suffix.lower() == ".toml":
         return _read_spec(path)
-    sidecar = path.with_suffix(".toml")
-    if path.is_file() and sidecar.is_file():
+    if path.is_file() and (sidecar := path.with_suffix(".toml")).is_file():
         spec = _read_spec(sidecar)
         if Path(spec.model).resolve() == path.resolve():
             return spec

@@ -26,6 +26,11 @@ def export_images(run: Path, out: Path, with_clean: bool = False) -> list[Path]:
     """Writes out/<surrogate>/<attack>/<stem>.png and returns the folders."""
     store = RunStore(run)
     manifest = store.read_manifest()
+    if out.resolve().is_relative_to(Path(manifest.data.folder).resolve()):
+        raise CogoError(
+            f"{out} is inside the run's data folder, where later runs would take these images "
+            "for clean ones. Choose another --out."
+        )
     sets = store.finished_sets(manifest)
     if len(sets) < len(manifest.sets):
         log.warning("%d unfinished attacks are left out", len(manifest.sets) - len(sets))

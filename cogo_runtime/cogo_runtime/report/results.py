@@ -89,6 +89,7 @@ def load_report(run: str | os.PathLike[str]) -> Report:
         return store.read_predictions(manifest, manifest.targets[target].scores_key, key)
 
     cells, means, missing = [], [], 0
+    constant: dict[str, int] = {}
     for images in manifest.sets:
         row = []
         for target in images.targets:
@@ -96,6 +97,8 @@ def load_report(run: str | os.PathLike[str]) -> Report:
             adversarial = predictions(target, images.key)
             if clean is not None and adversarial is not None:
                 row.append(_cell(manifest, images, target, labels, clean, adversarial))
+                if labels is None and len(clean) >= 5 and len(set(clean)) == 1:
+                    constant[target] = clean[0]
         cells += row
         missing += len(images.targets) - len(row)
         rates = {c.target: c.asr for c in row if not c.white_box and c.asr is not None}
@@ -104,7 +107,7 @@ def load_report(run: str | os.PathLike[str]) -> Report:
             means.append(Mean(*identity, list(rates), fmean(rates.values())))
 
     complete = bool(cells) and not missing
-    notes = _notes(cells, means)
+    notes = _notes(cells, means) + _doubts(manifest, cells, constant)
     if not complete:
         notes.insert(
             0,
@@ -158,12 +161,6 @@ def _notes(cells: list[Cell], means: list[Mean]) -> list[str]:
         )
     if any(cell.white_box for cell in cells):
         notes.append("A white-box target has the surrogate's own weights and is in no mean.")
-    weak = (c for c in cells if c.clean_correct < c.images / 2)
-    notes += dict.fromkeys(
-        f"{cell.target} has only {cell.clean_correct} of {cell.images} clean images right. "
-        "Check its preprocessing, and that the labels count from 0."
-        for cell in weak
-    )
     target_lists = defaultdict(set)
     for mean in means:
         target_lists[mean.surrogate].add(frozenset(mean.targets))
@@ -173,3 +170,21 @@ def _notes(cells: list[Cell], means: list[Mean]) -> list[str]:
             "'cogo score' fills in the missing cells."
         )
     return notes
+
+
+def _doubts(manifest: Manifest, cells: list[Cell], constant: dict[str, int]) -> list[str]:
+    """Signs that a model was fed wrongly, which makes targets look robust."""
+    accuracy = {f"Target {cell.target}": (cell.clean_correct, cell.images) for cell in cells}
+    for name, surrogate in manifest.surrogates.items():
+        if surrogate.clean_sample:
+            accuracy[f"Surrogate {name}"] = surrogate.clean_sample
+    return [
+        f"{model} has only {right} of {tried} clean images right. "
+        "Check its preprocessing, and that the labels count from 0."
+        for model, (right, tried) in accuracy.items()
+        if right < tried / 2
+    ] + [
+        f"Target {target} gives class {answer} for every clean image. Unless they all show one "
+        "thing, check its preprocessing."
+        for target, answer in constant.items()
+    ]

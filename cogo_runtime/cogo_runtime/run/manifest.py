@@ -12,6 +12,8 @@ FORMAT_VERSION = 1
 class DataRecord(BaseModel):
     folder: str
     label_file: str | None
+    skip: int
+    limit: int | None
     images: int
     images_hash: str
     """Of every image's name, bytes and label."""
@@ -32,6 +34,10 @@ class SurrogateRecord(BaseModel):
     device: str
     precision: str
     batch_size: int
+    behaviour: list[float] | None
+    """For a Python module: sums of its gradient on a fixed image."""
+    clean_sample: tuple[int, int] | None = None
+    """How many it had right, of how many labelled clean images."""
 
 
 class TargetRecord(BaseModel):

@@ -1,10 +1,10 @@
-"""Opens the surrogates and targets that a user listed, each under one name."""
+"""Opens the surrogates and targets that a user listed."""
 
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,14 +12,14 @@ from torch import nn
 from cogo_engine.devices import resolve_device
 from cogo_engine.errors import CogoError
 from cogo_engine.target import Target
+from cogo_runtime.attacks.losses import cross_entropy
+from cogo_runtime.models.classifier import adopt_module
 from cogo_runtime.models.spec import ModelSpec, resolve_spec
 from cogo_runtime.models.targets import adopt_target, open_target
 from cogo_runtime.run.options import Execution
-from cogo_runtime.surrogate.loading import adopt_surrogate, load_surrogate
+from cogo_runtime.surrogate.loading import load_surrogate
 from cogo_runtime.surrogate.model import Surrogate
-from cogo_runtime.surrogate.precision import resolve_precision
-
-Named = TypeVar("Named", Surrogate, Target)
+from cogo_runtime.surrogate.precision import PRECISIONS, resolve_precision
 
 
 @dataclass(frozen=True)
@@ -56,50 +56,37 @@ def identify(models: object, role: str) -> list[ModelSpec | PythonModel]:
     return found
 
 
-def open_surrogates(
-    models: list[ModelSpec | PythonModel],
+def open_surrogate(
+    model: ModelSpec | PythonModel,
     execution: Execution,
-    image_size: tuple[int, int] | None = None,
-) -> list[Surrogate]:
+    size: tuple[int, int] | None = None,
+    usual_size: tuple[int, int] | None = None,
+) -> Surrogate:
+    """The sizes matter only for a module that states none; see `adopt_module`."""
     device = resolve_device(execution.device)
     precision = resolve_precision(execution.precision, device)
-    return _distinct(
-        load_surrogate(model, device, precision)
-        if isinstance(model, ModelSpec)
-        else adopt_surrogate(model.model, model.name, device, precision, image_size)
-        for model in models
-    )
+    if isinstance(model, ModelSpec):
+        return load_surrogate(model, device, precision)
+    classifier = adopt_module(model.model, model.name, size, usual_size)
+    return Surrogate(classifier, device, PRECISIONS[precision])
+
+
+def probe_behaviour(model: ModelSpec | PythonModel, surrogate: Surrogate) -> list[float] | None:
+    """Weights do not show an edit to a module's code or hooks, but its gradient does."""
+    if isinstance(model, ModelSpec):
+        return None
+    # In fp32, since 16-bit rounding alone moves a ViT's gradient from one machine to the next.
+    classifier = adopt_module(model.model, model.name, surrogate.size)
+    exact = Surrogate(classifier, surrogate.device, torch.float32)
+    label = torch.zeros(1, dtype=torch.int64, device=exact.device)
+    gradient = exact.gradient(exact.probe_image(), label, cross_entropy, {}).image.flatten()
+    return [float(part.nansum()) for part in gradient.chunk(32)]
 
 
 def open_targets(models: list[ModelSpec | PythonModel], execution: Execution) -> list[Target]:
-    return _distinct(
+    return [
         open_target(model, execution.backend, execution.device)
         if isinstance(model, ModelSpec)
         else adopt_target(model.model, model.name, execution.backend, execution.device)
         for model in models
-    )
-
-
-def check_classes(
-    target: Target, surrogate: str, classes: int, size: tuple[int, int], labelled: bool
-) -> None:
-    """Also proves that the target runs, before any time is spent on the attack."""
-    width = target(torch.full((2, 3, *size), 128, dtype=torch.uint8)).shape[1]
-    if labelled and width != classes:
-        remedy = "Both must use the labels' classes; choose other weights."
-        if width == classes + 1:
-            remedy = "If its first class is a background class, add class_offset = 1 to its .toml."
-        raise CogoError(
-            f"Target '{target.name}' has {width} classes, but {surrogate} has {classes}. {remedy}"
-        )
-
-
-def _distinct(models: Iterable[Named]) -> list[Named]:
-    by_name: dict[str, Named] = {}
-    for model in models:
-        first = by_name.setdefault(model.name, model)
-        if first.fingerprint != model.fingerprint:
-            raise CogoError(
-                f"Two different models are called '{model.name}'. Set `name` in one's .toml."
-            )
-    return list(by_name.values())
+    ]

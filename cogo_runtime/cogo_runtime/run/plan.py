@@ -1,6 +1,8 @@
 """Adds work to a run's manifest, and refuses what would mix with its earlier results."""
 
 import logging
+import math
+from collections.abc import Container, Iterator
 
 from cogo_engine.errors import CogoError
 from cogo_engine.hashing import hash_values
@@ -14,6 +16,7 @@ from cogo_runtime.run.manifest import (
     SurrogateRecord,
     TargetRecord,
 )
+from cogo_runtime.run.options import RunOptions
 from cogo_runtime.run.store import RunStore
 from cogo_runtime.surrogate.model import Surrogate
 from cogo_runtime.surrogate.precision import PRECISIONS
@@ -23,32 +26,41 @@ log = logging.getLogger("cogo")
 # A shard is what a killed run can lose: minutes on a CPU, yet a full batch on a GPU.
 _SHARD_IMAGES = {"cpu": 20, "cuda": 200}
 _SCORING_BATCH = {"cpu": 4, "cuda": 64}
+# Above what fp32 rounding on another machine does to a gradient.
+_BEHAVIOUR_TOLERANCE = 0.01
 
 
-def start_manifest(store: RunStore, folder: ImageFolder, seed: int, device: str) -> Manifest:
+def start_manifest(
+    store: RunStore, folder: ImageFolder, options: RunOptions, device: str
+) -> Manifest:
     """The run's manifest if it has one, or else a new one."""
     data = DataRecord(
         folder=str(folder.root),
         label_file=str(folder.label_file) if folder.label_file else None,
+        skip=options.skip,
+        limit=options.limit,
         images=len(folder.names),
         images_hash=hash_values(folder.names, folder.hashes, folder.labels),
         shard_images=_SHARD_IMAGES[device],
     )
     if not store.has_manifest() or not (manifest := store.read_manifest()).sets:
-        return Manifest(seed=seed, data=data)
+        return Manifest(seed=options.seed, data=data)
     if manifest.data.images_hash != data.images_hash:
         raise CogoError(
             f"{store.root} holds a run on other images or labels ({manifest.data.images} images "
             f"from {manifest.data.folder}). Choose another --out."
         )
-    if manifest.seed != seed:
+    if manifest.seed != options.seed:
         raise CogoError(
             f"{store.root} holds a run with seed {manifest.seed}. Use that, or another --out."
         )
     return manifest
 
 
-def add_surrogate(manifest: Manifest, surrogate: Surrogate, batch_size: int) -> None:
+def add_surrogate(
+    manifest: Manifest, surrogate: Surrogate, batch_size: int, behaviour: list[float] | None
+) -> str:
+    """Returns its name in the run: the earlier one, if only its path is spelt differently."""
     record = SurrogateRecord(
         fingerprint=surrogate.fingerprint,
         weights_hash=surrogate.weights_hash,
@@ -59,18 +71,40 @@ def add_surrogate(manifest: Manifest, surrogate: Surrogate, batch_size: int) -> 
         device=surrogate.device.type,
         precision=next(name for name, dtype in PRECISIONS.items() if dtype == surrogate.dtype),
         batch_size=batch_size,
+        behaviour=behaviour,
     )
-    earlier = manifest.surrogates.setdefault(surrogate.name, record)
+    twins = (name for name, other in manifest.surrogates.items() if _is_same(other, record))
+    name = _name_in_run(surrogate.name, manifest.surrogates, twins)
+    earlier = manifest.surrogates.get(name, record)
     if (earlier.device, earlier.precision) != (record.device, record.precision):
         raise CogoError(
             f"This run's images were made with --device {earlier.device} --precision "
             f"{earlier.precision}. Use those, or choose another --out."
         )
-    if earlier.fingerprint != record.fingerprint:
-        raise _changed("surrogate", surrogate.name)
+    if not _is_same(earlier, record):
+        raise _changed("surrogate", name)
+    manifest.surrogates[name] = record
+    return name
 
 
-def add_target(manifest: Manifest, target: Target, batch_size: int | None) -> None:
+def _is_same(first: SurrogateRecord, second: SurrogateRecord) -> bool:
+    if first.behaviour is None or second.behaviour is None:
+        return (first.fingerprint, first.behaviour) == (second.fingerprint, second.behaviour)
+    difference = math.dist(first.behaviour, second.behaviour)
+    alike = difference <= _BEHAVIOUR_TOLERANCE * math.hypot(*first.behaviour)
+    return alike and first.fingerprint == second.fingerprint
+
+
+def _name_in_run(name: str, taken: Container[str], twins: Iterator[str]) -> str:
+    """One model under two names would be attacked twice, or counted twice in a mean."""
+    twin = None if name in taken else next(twins, None)
+    if twin:
+        log.warning("%s is the same model as %s, and is reported under that name", name, twin)
+    return twin or name
+
+
+def add_target(manifest: Manifest, target: Target, batch_size: int | None) -> str:
+    """Returns its name in the run."""
     description = target.describe()
     record = TargetRecord(
         fingerprint=target.fingerprint,
@@ -78,15 +112,18 @@ def add_target(manifest: Manifest, target: Target, batch_size: int | None) -> No
         batch_size=batch_size or _SCORING_BATCH[description["device"]],
         **description,
     )
-    earlier = manifest.targets.get(target.name, record)
+    twins = (name for name, t in manifest.targets.items() if t.scores_key == record.scores_key)
+    name = _name_in_run(target.name, manifest.targets, twins)
+    earlier = manifest.targets.get(name, record)
     if (earlier.fingerprint, earlier.weights_hash) != (record.fingerprint, record.weights_hash):
-        raise _changed("target", target.name)
-    if (earlier.backend, earlier.device) != (record.backend, record.device):
+        raise _changed("target", name)
+    if earlier.scores_key != record.scores_key:
         log.warning(
-            "%s was scored by %s on %s; the report will now show its scores by %s on %s",
-            *(target.name, earlier.backend, earlier.device, record.backend, record.device),
+            "%s is scored again (%s, %s), which replaces its cells; another name would keep both",
+            *(name, record.backend, record.device),
         )
-    manifest.targets[target.name] = record
+    manifest.targets[name] = record
+    return name
 
 
 def add_set(manifest: Manifest, surrogate: str, preset: Preset, levels: int) -> AdversarialSet:
@@ -116,6 +153,7 @@ def add_set(manifest: Manifest, surrogate: str, preset: Preset, levels: int) -> 
 
 def _changed(role: str, name: str) -> CogoError:
     return CogoError(
-        f"The {role} '{name}' has other weights or preprocessing than when this run used it. "
+        f"The {role} '{name}' has other weights, code or preprocessing than the one that "
+        "this run knows by that name. "
         "Give the new one its own name (`name` in a .toml), or choose another --out."
     )

@@ -1,5 +1,9 @@
 """The work on a run's shards: each function skips those that are already stored."""
 
+import logging
+from collections import defaultdict
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 
@@ -12,6 +16,16 @@ from cogo_runtime.run.manifest import AdversarialSet, Manifest
 from cogo_runtime.run.store import RunStore
 from cogo_runtime.surrogate.model import Surrogate
 
+log = logging.getLogger("cogo")
+
+
+@dataclass(frozen=True)
+class AttackJob:
+    images: AdversarialSet
+    attack: Attack
+    surrogate: Surrogate
+    batch_size: int
+
 
 class ShardWork:
     def __init__(self, store: RunStore, manifest: Manifest, show_progress: bool) -> None:
@@ -21,69 +35,93 @@ class ShardWork:
 
     def load(self, folder: ImageFolder, size: tuple[int, int]) -> None:
         key = self._manifest.clean_key(size)
-        missing = [shard for shard in self._shards if not self._store.has_images(key, shard)]
+        missing = self._missing(key)
         with progress_bar("Reading", self._count(missing), "image", self._show_progress) as bar:
             for shard in missing:
                 pixels = folder.load(self._shards[shard], size)
                 self._store.write_pixels(key, shard, pixels)
                 bar.update(len(pixels))
 
-    def attack(self, jobs: list[tuple[AdversarialSet, Attack, Surrogate, int]]) -> None:
-        """Each job ends with its batch size. One bar covers them all, for one time estimate."""
-        missing = {
-            images.key: [s for s in self._shards if not self._store.has_images(images.key, s)]
-            for images, *_ in jobs
-        }
-        passes = sum(self._count(missing[job[0].key]) * job[0].gradient_passes for job in jobs)
+    def measure_clean_accuracy(self, jobs: list[AttackJob], targets: list[str]) -> None:
+        """Shows wrong labels or preprocessing while there is still time to stop the run."""
+        if self._labels is None:
+            return
+        for name, job in {job.images.surrogate: job for job in jobs}.items():
+            clean = torch.from_numpy(self._store.read_clean(self._manifest, job.images, 0))
+            answers = torch.cat([job.surrogate.predict(x) for x in clean.split(job.batch_size)])
+            right = int((answers.cpu() == self._labels_of(0)).sum())
+            self._manifest.surrogates[name].clean_sample = (right, len(clean))
+            log.info("Surrogate %s has %d of the first %d images right", name, right, len(clean))
+        key = self._manifest.clean_key_of(jobs[0].images)
+        for name in targets:
+            scores_key = self._manifest.targets[name].scores_key
+            classes = self._store.read_predictions(self._manifest, scores_key, key)
+            right = np.count_nonzero(self._labels == classes)
+            log.info("Target %s has %d of %d images right", name, right, len(self._labels))
+
+    def attack(self, jobs: list[AttackJob]) -> None:
+        """One progress bar covers all the jobs, for one time estimate."""
+        missing = {job.images.key: self._missing(job.images.key) for job in jobs}
+        waiting = [job for job in jobs if missing[job.images.key]]
+        for name in dict.fromkeys(job.images.surrogate for job in waiting):
+            record = self._manifest.surrogates[name]
+            log.info(
+                "Attacking %d images at %dx%d with %s (%s, %s)",
+                *(len(self._names), *record.size, name, record.device, record.precision),
+            )
+        passes = sum(self._count(missing[j.images.key]) * j.images.gradient_passes for j in waiting)
         with progress_bar("Attacking", passes, "pass", self._show_progress) as bar:
-            for images, attack, surrogate, batch_size in jobs:
-                bar.set_postfix_str(attack.name, refresh=False)
-                for shard in missing[images.key]:
-                    clean = self._store.read_clean(self._manifest, images, shard)
+            for job in waiting:
+                bar.set_postfix_str(job.attack.name, refresh=False)
+                for shard in missing[job.images.key]:
+                    clean = self._store.read_clean(self._manifest, job.images, shard)
                     adversarial = attack_images(
-                        attack,
-                        surrogate,
+                        job.attack,
+                        job.surrogate,
                         torch.from_numpy(clean),
                         self._labels_of(shard),
-                        images.levels,
+                        job.images.levels,
                         self._manifest.seed,
-                        batch_size,
+                        job.batch_size,
                         bar.update,
                     )
-                    self._store.write_adversarial(images, shard, clean, adversarial.numpy())
+                    self._store.write_adversarial(job.images, shard, clean, adversarial.numpy())
 
-    def score(self, targets: list[Target], sets: list[AdversarialSet], adversarial: bool) -> None:
-        """Scores the sets' adversarial images, or the clean images that they start from."""
+    def score(self, targets: dict[str, Target], adversarial: bool) -> None:
+        """Scores the adversarial or the clean images of every set that lists these targets."""
         records = self._manifest.targets
-        by_key = {s.key if adversarial else self._manifest.clean_key_of(s): s for s in sets}
-        work = {
-            (key, shard): [
-                target
-                for target in targets
-                if not self._store.has_predictions(records[target.name].scores_key, key, shard)
-            ]
-            for key in by_key
-            for shard in self._shards
-        }
-        total = sum(self._count([shard]) * len(waiting) for (_, shard), waiting in work.items())
+        sets: dict[str, AdversarialSet] = {}
+        work: dict[tuple[str, int], set[str]] = defaultdict(set)
+        for images in self._manifest.sets:
+            key = images.key if adversarial else self._manifest.clean_key_of(images)
+            sets[key] = images
+            for shard in self._shards:
+                if self._store.has_images(key, shard):
+                    work[key, shard] |= {
+                        name
+                        for name in targets.keys() & images.targets
+                        if not self._store.has_predictions(records[name].scores_key, key, shard)
+                    }
+
+        read = self._store.read_adversarial if adversarial else self._store.read_clean
+        total = sum(self._count([shard]) * len(names) for (_, shard), names in work.items())
         description = "Scoring" if adversarial else "Scoring clean images"
         with progress_bar(description, total, "image", self._show_progress) as bar:
             for (key, shard), waiting in work.items():
                 if not waiting:
                     continue
-                pixels = self._read(by_key[key], shard, adversarial)
-                for target in waiting:
-                    record = records[target.name]
-                    batches = torch.from_numpy(pixels).split(record.batch_size)
-                    classes = torch.cat([target(batch).argmax(1) for batch in batches]).numpy()
-                    names = self._names[self._shards[shard]]
-                    self._store.write_predictions(record.scores_key, key, shard, names, classes)
-                    bar.update(len(names))
+                pixels = torch.from_numpy(read(self._manifest, sets[key], shard))
+                files = self._names[self._shards[shard]]
+                for name in sorted(waiting):
+                    batches = pixels.split(records[name].batch_size)
+                    classes = torch.cat([targets[name](x).argmax(1) for x in batches]).numpy()
+                    self._store.write_predictions(
+                        records[name].scores_key, key, shard, files, classes
+                    )
+                    bar.update(len(files))
 
-    def _read(self, images: AdversarialSet, shard: int, adversarial: bool) -> np.ndarray:
-        if adversarial:
-            return self._store.read_adversarial(self._manifest, images, shard)
-        return self._store.read_clean(self._manifest, images, shard)
+    def _missing(self, key: str) -> list[int]:
+        return [shard for shard in self._shards if not self._store.has_images(key, shard)]
 
     def _labels_of(self, shard: int) -> torch.Tensor | None:
         if self._labels is None:

@@ -19,7 +19,7 @@ def tune(model: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     if device.type == "cpu" and _onednn_supports(dtype):
         _replace(model, lambda layer: type(layer) is nn.Linear, lambda x: PackedLinear(x, dtype))
     for layer in model.modules():
-        if hasattr(layer, "fused_attn"):
+        if "fused_attn" in vars(layer):
             layer.fused_attn = _fused_attention_is_faster(device, dtype)  # type: ignore[assignment]
 
 
@@ -65,7 +65,7 @@ class _PackedProduct(torch.autograd.Function):
 def _onednn_linear(inputs: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
     if inputs.numel() == inputs.shape[-1] and inputs.ndim > 1:
         # One row takes a kernel that rounds differently, so a lone image's result would differ.
-        return _onednn_linear(torch.cat([inputs, inputs]), packed, bias)[:1]
+        return _onednn_linear(torch.cat([inputs, inputs]), packed, bias)[:1].clone()
     return torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
 
 

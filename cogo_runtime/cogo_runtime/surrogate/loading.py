@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from cogo_engine.errors import CogoError
-from cogo_runtime.models.classifier import adopt_module, load_classifier
+from cogo_runtime.models.classifier import load_classifier
 from cogo_runtime.models.spec import ModelSpec, is_local
 from cogo_runtime.surrogate.model import Surrogate
 from cogo_runtime.surrogate.precision import PRECISIONS
@@ -27,16 +27,6 @@ def load_surrogate(spec: ModelSpec, device: torch.device, precision: str) -> Sur
     # A file may change between calls; a timm name's weights do not.
     load = _load if is_local(spec.model) else _load_remembering_last
     return load(spec, device, precision)
-
-
-def adopt_surrogate(
-    module: nn.Module,
-    name: str,
-    device: torch.device,
-    precision: str,
-    size: tuple[int, int] | None = None,
-) -> Surrogate:
-    return Surrogate(adopt_module(module, name, size), device, PRECISIONS[precision])
 
 
 def _load(spec: ModelSpec, device: torch.device, precision: str) -> Surrogate:

@@ -40,7 +40,7 @@ class Surrogate:
         self.preprocessing = preprocessing = classifier.preprocessing
         self.size = preprocessing.size
         self.weights_hash = classifier.weights_hash
-        identity = classifier.model_hash, asdict(preprocessing)
+        self.fingerprint = hash_values(classifier.model_hash, asdict(preprocessing))
 
         self._wide_dtype = torch.promote_types(dtype, torch.float32)
         self._mean, self._std = (
@@ -48,8 +48,7 @@ class Surrogate:
             for values in (preprocessing.mean, preprocessing.std)
         )
         # A user's own forward may mix in fp32 constants, which only autocast reconciles.
-        is_timm_code = _is_timm_code(classifier.module)
-        self._autocast = dtype != self._wide_dtype and not is_timm_code
+        self._autocast = dtype != self._wide_dtype and not _is_timm_code(classifier.module)
         self._weight_dtype = self._wide_dtype if self._autocast else dtype
         self._module = classifier.module.to(device, self._weight_dtype)
         self.sites, self._unknown_attention = find_sites(self._module)
@@ -58,10 +57,7 @@ class Surrogate:
         self._current = threading.local()
         for site in self.sites:
             self._module.get_submodule(site.layer).register_forward_hook(partial(self._tap, site))
-        logits, self._activation_bytes = self._probe()
-        self.classes = len(logits)
-        # Weights do not show an edit to a user's own forward, but its answers do.
-        self.fingerprint = hash_values(identity, None if is_timm_code else logits)
+        self.classes, self._activation_bytes = self._probe()
 
     def logits(self, images: Tensor) -> Tensor:
         """For float images in [0, 1]. Other sizes pass through a differentiable resize."""
@@ -72,6 +68,14 @@ class Surrogate:
         autocast_dtype = self.dtype if self._autocast else None
         with torch.autocast(self.device.type, autocast_dtype, enabled=self._autocast):
             return self._module(inputs).to(self._wide_dtype)
+
+    def predict(self, pixels: Tensor) -> Tensor:
+        """The class of each uint8 image."""
+        return self.logits(pixels.to(self.device) / 255).argmax(1)
+
+    def probe_image(self) -> Tensor:
+        generator = torch.Generator().manual_seed(0)
+        return torch.rand(1, 3, *self.size, generator=generator).to(self.device)
 
     def gradient(
         self,
@@ -143,10 +147,9 @@ class Surrogate:
         edit = getattr(self._current, "edits", {}).get(site)
         return with_edited_gradient(output, site, edit) if edit else output
 
-    def _probe(self) -> tuple[list[float], int]:
-        """The logits of a fixed image, and the bytes that a pass holds for each input."""
-        noise = torch.rand(1, 3, *self.size, generator=torch.Generator().manual_seed(0))
-        image = noise.to(self.device).requires_grad_()
+    def _probe(self) -> tuple[int, int]:
+        """The number of classes, and the bytes that a pass holds for each input."""
+        image = self.probe_image().requires_grad_()
         held = 8 * image.nbytes  # the attack's own copies: noise, mask, spectrum, gradient
 
         def count(tensor: Tensor) -> Tensor:
@@ -172,7 +175,7 @@ class Surrogate:
                 f"{self.name} returns probabilities, whose vanishing gradients would make targets "
                 "look robust. Remove its final softmax."
             )
-        return logits[0].tolist(), held
+        return logits.shape[1], held
 
 
 def _is_timm_code(module: nn.Module) -> bool:

@@ -22,7 +22,7 @@ class Site:
 
     kind: SiteKind
     layer: str
-    query_key_channels: int = 0  # how many leading channels are q and k
+    query_key_share: float = 0  # the leading part of the channels that is q and k
     channels: tuple[int, int] | None = None  # start and stop, where a layer holds two sites
     distillation_token: int | None = None
 
@@ -30,13 +30,10 @@ class Site:
 def _projections(name: str, attention: Any, distillation_token: int | None) -> Iterator[Site]:
     if attention.qkv is not None:
         _fold_separate_biases(attention)
-        yield Site(
-            "qkv", f"{name}.qkv", attention.qkv.out_features // 3 * 2, None, distillation_token
-        )
+        yield Site("qkv", f"{name}.qkv", 2 / 3, None, distillation_token)
         return
-    for child in ("q_proj", "k_proj", "v_proj"):
-        query_key = 0 if child == "v_proj" else getattr(attention, child).out_features
-        yield Site("qkv", f"{name}.{child}", query_key, None, distillation_token)
+    for child, query_key_share in (("q_proj", 1), ("k_proj", 1), ("v_proj", 0)):
+        yield Site("qkv", f"{name}.{child}", query_key_share, None, distillation_token)
 
 
 def _fold_separate_biases(attention: Any) -> None:
@@ -49,12 +46,9 @@ def _fold_separate_biases(attention: Any) -> None:
 
 def _shared_projection(name: str, block: Any, distillation_token: int | None) -> Iterator[Site]:
     """One layer feeds both the MLP and attention, so the MLP's site is at its input side."""
-    hidden, query, key, value = block.in_split
-    layer = f"{name}.in_proj"
+    hidden, width, layer = block.in_split[0], sum(block.in_split), f"{name}.in_proj"
     yield Site("mlp", layer, channels=(0, hidden))
-    yield Site(
-        "qkv", layer, query + key, (hidden, hidden + query + key + value), distillation_token
-    )
+    yield Site("qkv", layer, 2 / 3, (hidden, width), distillation_token)
 
 
 ATTENTION_CLASSES: dict[type, Callable[[str, Any, int | None], Iterator[Site]]] = {
@@ -79,6 +73,8 @@ def find_sites(model: nn.Module) -> tuple[list[Site], set[str]]:
             distillation_token = 1
         if type(module) in ATTENTION_CLASSES:
             sites.extend(ATTENTION_CLASSES[type(module)](name, module, distillation_token))
+        elif isinstance(module, torch.jit.ScriptModule):
+            pass  # compiled, so its layers take no hooks
         elif name.rpartition(".")[2] == "mlp":
             sites.append(Site("mlp", name))
         elif "AttentionPool" in class_name or isinstance(module, RelPosMlp):

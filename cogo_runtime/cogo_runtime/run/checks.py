@@ -1,0 +1,51 @@
+"""Checks on a run's models, made before any time is spent on the attack."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from cogo_engine.errors import CogoError, brief
+from cogo_engine.target import Target
+
+
+def check_target(
+    target: Target, surrogate: str, classes: int, size: tuple[int, int], labelled: bool
+) -> None:
+    """That it runs, reads 8-bit pixels as such, and has the labels' classes."""
+    white = torch.full((1, 3, *size), 255, dtype=torch.uint8)
+    try:
+        with _first_layer_inputs() as seen:
+            width = target(white).shape[1]
+    except CogoError:
+        raise
+    except Exception as error:
+        raise CogoError(
+            f"Target '{target.name}' failed: {brief(error)}. Check `size` in its .toml."
+        ) from error
+    if target.fingerprint is None and seen and seen[0].abs().max() > 256:
+        raise CogoError(
+            f"Target '{target.name}' seems to expect pixels in [0, 1], but targets get uint8 "
+            "images, from 0 to 255. Wrap it: lambda images: model(images / 255)."
+        )
+    if labelled and width != classes:
+        remedy = "Both must use the labels' classes; choose other weights."
+        if width == classes + 1:
+            remedy = "If its first class is a background class, add class_offset = 1 to its .toml."
+        raise CogoError(
+            f"Target '{target.name}' has {width} classes, but {surrogate} has {classes}. {remedy}"
+        )
+
+
+@contextmanager
+def _first_layer_inputs() -> Iterator[list[Tensor]]:
+    """What reaches the first convolution or linear layer. No preprocessing there exceeds 255."""
+    seen: list[Tensor] = []
+
+    def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if not seen and isinstance(layer, nn.Conv2d | nn.Linear):
+            seen.extend(tensor.float() for tensor in inputs[:1])
+
+    with nn.modules.module.register_module_forward_pre_hook(record):
+        yield seen
