@@ -10,7 +10,13 @@ from pydantic import Field
 from cogo_engine.errors import CogoError, suggestion
 from cogo_runtime.attacks.method import Attack, Rule
 from cogo_runtime.attacks.randomness import random_signs
-from cogo_runtime.attacks.spectrum import CommonalityEnhancement
+from cogo_runtime.attacks.spectrum import (
+    CommonalityEnhancement,
+    DctScaling,
+    Energy,
+    InputRange,
+    MaskDomain,
+)
 from cogo_runtime.attacks.suppression import (
     AttentionDamping,
     DistillationSuppression,
@@ -77,7 +83,10 @@ class Cogo(Mim):
     mask_floor: NonNegative = 0.5
     mask_spread: NonNegative = 1.0
     mask_ramp: NonNegative = 0.5
-    dct: Literal["unnormalised", "orthonormal"] = "unnormalised"
+    dct: DctScaling = "unnormalised"
+    energy: Energy = "max"
+    mask: MaskDomain = "spectrum"
+    input_range: InputRange = "unit"
     pairs: Annotated[int, Field(ge=0, le=1000)] = 5
     alpha: NonNegative = 0.1
     beta_mi: NonNegative = 0.5
@@ -104,7 +113,10 @@ class Cogo(Mim):
             self.mask_floor,
             self.mask_spread,
             self.mask_ramp,
-            orthonormal_energy=self.dct == "orthonormal",
+            self.dct,
+            self.energy,
+            self.mask,
+            self.input_range,
         )
         rules: list[Rule] = []
         if self.attention_damping != 1:

@@ -3,9 +3,15 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal
 
 import torch
 from torch import Tensor
+
+Energy = Literal["max", "log", "dc", "ac"]
+DctScaling = Literal["unnormalised", "orthonormal"]
+MaskDomain = Literal["spectrum", "pixels"]
+InputRange = Literal["unit", "signed"]
 
 
 @lru_cache(maxsize=16)
@@ -34,12 +40,17 @@ def idct(spectra: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class CommonalityEnhancement:
-    gamma: float
-    sigma: float
-    mask_floor: float
-    mask_spread: float
-    mask_ramp: float
-    orthonormal_energy: bool
+    """With gamma 0 this is HFA's view, and with a flat mask (`mask_ramp` 1) as well, SSA's."""
+
+    gamma: float = 1.0
+    sigma: float = 16 / 255
+    mask_floor: float = 0.5
+    mask_spread: float = 1.0
+    mask_ramp: float = 0.5
+    dct: DctScaling = "unnormalised"
+    energy: Energy = "max"
+    mask: MaskDomain = "spectrum"
+    input_range: InputRange = "unit"
 
     def draw(self, generator: torch.Generator, samples: int, shape: torch.Size) -> Tensor:
         """[sample, 0] is standard normal and [sample, 1] uniform, one for each DCT coefficient."""
@@ -49,21 +60,35 @@ class CommonalityEnhancement:
         return draws.transpose(0, 1)
 
     def __call__(self, images: Tensor, draws: Tensor) -> Tensor:
+        if self.input_range == "signed":
+            return (self._enhance(2 * images - 1, draws, 2 * self.sigma) + 1) / 2
+        return self._enhance(images, draws, self.sigma)
+
+    def _enhance(self, images: Tensor, draws: Tensor, sigma: float) -> Tensor:
         normal, uniform = draws.unbind(2)
         # Eq. 2. The orthonormal DCT of white noise is white noise, so the samples share one DCT.
-        spectrum = torch.add(dct(images), normal, alpha=self.sigma)
-        enhanced = torch.addcmul(
-            spectrum, spectrum, self._energy(spectrum), value=self.gamma
-        )  # Eq. 4
-        return idct(enhanced * self._mask(uniform))  # Eq. 5
+        spectrum = torch.add(dct(images), normal, alpha=sigma)
+        if self.gamma:
+            energy = self._energy(spectrum.detach())
+            spectrum = torch.addcmul(spectrum, spectrum, energy, value=self.gamma)  # Eq. 4
+        if self.mask == "pixels":
+            return idct(spectrum) * self._mask(uniform)
+        return idct(spectrum * self._mask(uniform))  # Eq. 5
 
     def _energy(self, spectrum: Tensor) -> Tensor:
         """Eq. 3: each magnitude as a share of its channel's largest."""
         magnitude = spectrum.abs()
-        if not self.orthonormal_energy:
+        if self.dct == "unnormalised":
             # The unnormalised DCT differs, but for a constant, only in its zero frequencies.
             magnitude[..., 0, :] *= math.sqrt(2)
             magnitude[..., :, 0] *= math.sqrt(2)
+        if self.energy == "log":
+            constant = 2 * math.sqrt(spectrum.shape[-2:].numel())
+            magnitude = (magnitude * (constant if self.dct == "unnormalised" else 1)).log1p()
+        elif self.energy == "dc":
+            magnitude.flatten(-2)[..., 1:] = 0
+        elif self.energy == "ac":
+            magnitude[..., 0, 0] = 0
         return magnitude / magnitude.amax((-2, -1), keepdim=True).clamp_min(1e-30)
 
     def _mask(self, uniform: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """run.json: everything about a run but its pixels and predictions."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -18,6 +18,8 @@ class DataRecord(BaseModel):
     images_hash: str
     """Of every image's name, bytes and label."""
     shard_images: int
+    goals: str | None = None
+    """In a targeted run, where the classes that the attacks aim for came from."""
 
     def shards(self) -> list[slice]:
         starts = range(0, self.images, self.shard_images)
@@ -27,6 +29,8 @@ class DataRecord(BaseModel):
 class SurrogateRecord(BaseModel):
     fingerprint: str
     weights_hash: str
+    member_hashes: list[str] = []
+    """For an ensemble: each member's `weights_hash`."""
     size: tuple[int, int]
     classes: int
     mean: tuple[float, ...]
@@ -48,6 +52,7 @@ class TargetRecord(BaseModel):
     device: str
     batch_size: int
     preprocessing: dict[str, Any] | None = None
+    family: Literal["vit", "cnn", "defended", "other"] = "other"
 
 
 class AdversarialSet(BaseModel):

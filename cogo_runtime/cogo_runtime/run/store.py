@@ -80,6 +80,12 @@ class RunStore:
         labelled = manifest.data.label_file is not None
         return table["name"].to_pylist(), table["label"].to_numpy() if labelled else None
 
+    def read_goals(self, manifest: Manifest) -> np.ndarray | None:
+        """In a targeted run, the class that the attacks aim for on each image."""
+        if manifest.data.goals is None:
+            return None
+        return _read(self._index_path(manifest))["goal"].to_numpy()
+
     def has_images(self, key: str, shard: int) -> bool:
         return self._images_path(key, shard).exists()
 
