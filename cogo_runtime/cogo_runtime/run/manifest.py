@@ -20,6 +20,7 @@ class DataRecord(BaseModel):
     shard_images: int
     goals: str | None = None
     """In a targeted run, where the classes that the attacks aim for came from."""
+    goals_hash: str | None = None
 
     def shards(self) -> list[slice]:
         starts = range(0, self.images, self.shard_images)
@@ -67,6 +68,18 @@ class AdversarialSet(BaseModel):
     targets: list[str] = []
 
 
+class PresetRecord(BaseModel):
+    """What stands for each part of one of the paper's experiments. Keys are the paper's names."""
+
+    name: str
+    surrogates: dict[str, str]
+    targets: dict[str, str]
+    attacks: dict[str, str]
+    levels: list[int]
+    replaced: dict[str, str]
+    skipped: list[str]
+
+
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     seed: int
@@ -74,6 +87,7 @@ class Manifest(BaseModel):
     surrogates: dict[str, SurrogateRecord] = {}
     targets: dict[str, TargetRecord] = {}
     sets: list[AdversarialSet] = []
+    presets: list[PresetRecord] = []
     environments: list[dict[str, str]] = []
     """The versions and hardware of each process that worked on the run."""
 

@@ -1,0 +1,1 @@
+"""The COGO paper's experiments: its models, its tables and the figures that it published."""
