@@ -15,11 +15,13 @@ from PIL import Image
 
 from cogo_engine import onnx_runner
 from cogo_engine.errors import CogoError
-from cogo_engine.hashing import hash_weights
+from cogo_engine.hashing import hash_values, hash_weights
+from cogo_engine.target import scores_key
 from cogo_engine.torch_runner import TorchRunner
 from cogo_export import cache
+from cogo_runtime.models.family import family_of
 from cogo_runtime.models.spec import resolve_spec
-from cogo_runtime.models.targets import open_target
+from cogo_runtime.models.targets import adopt_target, open_target
 from cogo_runtime.models.timm_names import pinned_name
 from support import CLASSES, CPU, make_images, save_checkpoint, tiny_vit
 
@@ -271,6 +273,47 @@ def test_timm_names_resolve_to_their_full_tag():
         pinned_name("resnet18.nonsense")
     with pytest.raises(CogoError, match="Use a local checkpoint"):
         pinned_name("vit_small_patch16_18x2_224")
+
+
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [
+        ("cait_xxs24_224", "vit"),
+        ("visformer_tiny", "vit"),
+        ("levit_128s", "vit"),
+        ("mobilevitv2_050", "vit"),
+        ("botnet26t_256", "vit"),
+        ("seresnet18", "cnn"),
+        ("resnest14d", "cnn"),
+        ("resnet50_clip", "cnn"),
+        ("tf_efficientnet_b0.ap_in1k", "cnn"),
+        ("inception_v3.tf_in1k", "cnn"),
+        ("inception_v3.tf_adv_in1k", "defended"),
+        ("inception_resnet_v2.tf_ens_adv_in1k", "defended"),
+        ("mixer_s32_224", "other"),
+        ("poolformer_s12", "other"),
+    ],
+)
+def test_a_timm_model_shows_its_family(name, family):
+    with torch.device("meta"):
+        assert family_of(timm.create_model(name)) == family
+
+
+def test_what_cannot_be_looked_into_has_no_family_unless_stated(tmp_path):
+    assert adopt_target(tiny_vit(), "timm", "auto", "cpu").describe()["family"] == "vit"
+    assert adopt_target(torch.flatten, "function", "auto", "cpu").describe()["family"] == "other"
+    assert target(write_linear_onnx(tmp_path, raw=True)).describe()["family"] == "other"
+    stated = target(write_toml(tmp_path, "model = 'linear.onnx'\nfamily = 'CNN'"))
+    assert stated.describe()["family"] == "cnn"
+
+
+def test_stating_a_family_keeps_stored_scores(target_folder, tmp_path):
+    derived = target(target_folder, "torch")
+    toml = write_toml(tmp_path, f"model = '{target_folder}'\nfamily = 'defended'")
+    stated = target(toml, "torch")
+    description = stated.describe()
+    assert (derived.describe()["family"], description.pop("family")) == ("vit", "defended")
+    assert scores_key(stated) == scores_key(derived) == hash_values(stated.fingerprint, description)
 
 
 def test_batch_norm_statistics_count_as_weights():

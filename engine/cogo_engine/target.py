@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor
@@ -11,6 +11,8 @@ from torch import Tensor
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.hashing import hash_values
 from cogo_engine.preprocessing import Preprocessing
+
+Family = Literal["vit", "cnn", "defended", "other"]
 
 
 class Target(Protocol):
@@ -22,7 +24,7 @@ class Target(Protocol):
         """Changes with the model or its preprocessing. None where that cannot be known."""
 
     def describe(self) -> dict[str, Any]:
-        """For the run's record: `backend`, `device`, `weights_hash` and any settings."""
+        """For the run's record: `backend`, `device`, `weights_hash`, `family` and any settings."""
 
     def __call__(self, images: Tensor) -> Tensor:
         """uint8 NCHW RGB images of any size to one row of class scores each."""
@@ -45,6 +47,7 @@ class ModelTarget:
     weights_hash: str
     model_hash: str
     class_offset: int = 0
+    family: Family = "other"
 
     @property
     def fingerprint(self) -> str:
@@ -55,6 +58,7 @@ class ModelTarget:
             "backend": self.runner.backend,
             "device": self.runner.device.type,
             "weights_hash": self.weights_hash,
+            "family": self.family,
             "preprocessing": asdict(self.preprocessing) | {"class_offset": self.class_offset},
         }
 
@@ -77,6 +81,7 @@ class CallableTarget:
     function: Callable[[Tensor], Any]
     device: torch.device
     weights_hash: str | None = None
+    family: Family = "other"
     fingerprint: None = None
 
     def describe(self) -> dict[str, Any]:
@@ -84,6 +89,7 @@ class CallableTarget:
             "backend": "callable",
             "device": self.device.type,
             "weights_hash": self.weights_hash,
+            "family": self.family,
         }
 
     def __call__(self, images: Tensor) -> Tensor:
@@ -100,7 +106,9 @@ class CallableTarget:
 
 def scores_key(target: Target) -> str:
     """Stored scores are reused only under an equal key, and so never for a callable."""
-    return hash_values(target.fingerprint or uuid.uuid4().hex, target.describe())
+    # The family only groups a report's rows, so changing it must not discard scores.
+    settings = {key: value for key, value in target.describe().items() if key != "family"}
+    return hash_values(target.fingerprint or uuid.uuid4().hex, settings)
 
 
 def _as_scores(output: Tensor, images: int, name: str) -> Tensor:

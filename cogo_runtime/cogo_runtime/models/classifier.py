@@ -1,4 +1,4 @@
-"""PyTorch classifiers: timm models by name, local checkpoints and users' modules."""
+"""PyTorch classifiers, from timm or Hugging Face: by name, from files, or as users' modules."""
 
 import copy
 import logging
@@ -15,6 +15,7 @@ from torch import nn
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.hashing import hash_model, hash_weights
 from cogo_engine.preprocessing import Preprocessing
+from cogo_runtime.models import huggingface
 from cogo_runtime.models.spec import ModelSpec, is_local
 
 log = logging.getLogger("cogo")
@@ -42,6 +43,8 @@ def load_classifier(spec: ModelSpec) -> Classifier:
     name = spec.name
     # Building a model draws its initial weights, which must not move the caller's generator.
     with torch.random.fork_rng(devices=[]):
+        if huggingface.is_transformers_source(spec.model):
+            return _from_transformers(*huggingface.load_transformers_model(spec), spec)
         if is_local(spec.model):
             module = _load_checkpoint(spec)
         else:
@@ -52,7 +55,7 @@ def load_classifier(spec: ModelSpec) -> Classifier:
             f"{name} has no classifier head. Choose weights fine-tuned for classification; "
             "their timm tags end in _in1k."
         )
-    return Classifier(name, _freeze(module), _preprocessing(module, spec))
+    return Classifier(name, _freeze(module), _timm_preprocessing(module, spec))
 
 
 def adopt_module(
@@ -61,13 +64,17 @@ def adopt_module(
     size: tuple[int, int] | None = None,
     usual_size: tuple[int, int] | None = None,
 ) -> Classifier:
-    """A timm model keeps its own size and normalisation. Any other takes pixels in [0, 1].
+    """A timm or Hugging Face model keeps its own size and normalisation.
 
-    It takes them at `size`, or else that of a ViT inside it, or else `usual_size`, or else 224.
+    Any other takes pixels in [0, 1]: at `size`, or else the size of a ViT inside it, or else
+    `usual_size`, or else 224.
     """
     module = private_copy(module, name)
+    spec = ModelSpec(model=name, name=name)
+    if huggingface.is_transformers_model(module):
+        return _from_transformers(*huggingface.adopt_transformers_model(module, name), spec)
     if is_timm_model(module):
-        return Classifier(name, module, _preprocessing(module, ModelSpec(model=name, name=name)))
+        return Classifier(name, module, _timm_preprocessing(module, spec))
     sizes = (size, *map(_built_size, module.modules()), usual_size)
     return Classifier(name, module, Preprocessing(next(filter(None, sizes), (224, 224))))
 
@@ -92,6 +99,26 @@ def unwrap(module: nn.Module) -> nn.Module:
 
 def is_timm_model(module: nn.Module) -> bool:
     return "mean" in getattr(unwrap(module), "pretrained_cfg", {})
+
+
+def brings_preprocessing(module: nn.Module) -> bool:
+    return is_timm_model(module) or huggingface.is_transformers_model(unwrap(module))
+
+
+def _from_transformers(module: Any, own: Preprocessing, spec: ModelSpec) -> Classifier:
+    channels = getattr(module.model.config, "num_channels", None)
+    model = Classifier(spec.name, _freeze(module), _with_settings(own, spec, channels))
+    height, width = model.preprocessing.size
+    blank = torch.zeros(1, 3, height, width, dtype=torch.uint8)
+    try:
+        weight = next(module.parameters())
+        module(model.preprocessing(blank, weight.device).to(weight.dtype))
+    except Exception as error:
+        raise CogoError(
+            f"{spec.name} gives no logits for a {height}x{width} image: {brief(error)}. "
+            "Check that it is an image classifier, and that this size is the model's."
+        ) from error
+    return model
 
 
 def _download(name: str, spec: ModelSpec) -> nn.Module:
@@ -161,23 +188,35 @@ def _freeze(module: nn.Module) -> nn.Module:
 
 def _built_size(module: nn.Module) -> tuple[int, int] | None:
     size = getattr(getattr(module, "patch_embed", None), "img_size", None)
+    size = size or getattr(getattr(module, "patch_embeddings", None), "image_size", None)
     return (size[0], size[1]) if isinstance(size, tuple | list) else None
 
 
-def _preprocessing(module: Any, spec: ModelSpec) -> Preprocessing:
+def _timm_preprocessing(module: Any, spec: ModelSpec) -> Preprocessing:
     config = module.pretrained_cfg
     channels, height, width = config["input_size"]
+    own = Preprocessing(
+        size=_built_size(module) or (height, width),
+        mean=tuple(config["mean"]),
+        std=tuple(config["std"]),
+        interpolation=config["interpolation"],
+    )
+    return _with_settings(own, spec, channels)
+
+
+def _with_settings(own: Preprocessing, spec: ModelSpec, channels: int | None) -> Preprocessing:
+    """What a .toml states takes the place of the model's own configuration."""
     if spec.pixel_range and spec.mean is None:
         raise CogoError(f"{spec.name}: pixel_range needs mean and std in the same range. Add them.")
     return checked_preprocessing(
         spec.name,
         Preprocessing(
-            size=spec.height_width or _built_size(module) or (height, width),
-            mean=spec.mean or tuple(config["mean"]),
-            std=spec.std or tuple(config["std"]),
+            size=spec.height_width or own.size,
+            mean=spec.mean or own.mean,
+            std=spec.std or own.std,
             pixel_range=spec.pixel_range or 1,
             channels=spec.channels or ("grey" if channels == 1 else "rgb"),
-            interpolation=spec.interpolation or config["interpolation"],
+            interpolation=spec.interpolation or own.interpolation,
             crop=spec.crop or 1.0,
         ),
         channels,

@@ -22,8 +22,9 @@ def open_onnx_target(spec: ModelSpec, device: torch.device) -> ModelTarget:
     preprocessing = _preprocessing(spec, runner.input)
     weights_hash = _hash_with_external_weights(path)
     model_hash = hash_values(weights_hash, runner.input.layout, runner.output)
+    family = spec.family or "other"
     return ModelTarget(
-        spec.name, runner, preprocessing, weights_hash, model_hash, spec.class_offset
+        spec.name, runner, preprocessing, weights_hash, model_hash, spec.class_offset, family
     )
 
 

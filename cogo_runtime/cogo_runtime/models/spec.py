@@ -1,6 +1,7 @@
-"""What a model reference means: a timm name, a checkpoint, an ONNX file or a .toml."""
+"""What a model reference means: a timm or hub name, a checkpoint, an ONNX file or a .toml."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -10,6 +11,7 @@ from pydantic import Field, model_validator
 from cogo_engine.errors import CogoError
 from cogo_engine.onnx_runner import Layout
 from cogo_engine.preprocessing import Channels, Interpolation
+from cogo_engine.target import Family
 from cogo_runtime.models.timm_names import pinned_name
 from cogo_runtime.settings import AnyCase, Number, OneOrMore, Settings, read_toml
 
@@ -17,6 +19,7 @@ Backend = Literal["auto", "onnxruntime", "torch"]
 
 _PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".tar")
 _FILE_SUFFIXES = (".onnx", ".safetensors", ".toml", ".engine", *_PICKLE_SUFFIXES)
+_HUB_NAME = re.compile(r"(?!timm/)[\w-][\w.-]*/[\w.-]+", re.IGNORECASE)
 
 
 class ModelSpec(Settings):
@@ -36,6 +39,7 @@ class ModelSpec(Settings):
     output: str | None = None
     class_offset: Annotated[int, Field(ge=0)] = 0
     backend: AnyCase[Backend] = "auto"
+    family: AnyCase[Family] | None = None
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -66,14 +70,20 @@ class ModelSpec(Settings):
 
 
 def is_local(reference: str) -> bool:
-    """Whether this names a file or folder. Anything else is a timm name."""
+    """Whether this names a file or folder. Anything else is a timm or hub name."""
     path = Path(reference)
     return (
         path.suffix.lower() in _FILE_SUFFIXES
         or path.is_absolute()
         or reference.startswith(".")
         or (path / "config.json").is_file()
+        or (len(path.parts) > 1 and path.is_dir())
     )
+
+
+def is_hub_name(reference: str) -> bool:
+    """Whether this is `owner/model` on huggingface.co. timm's own models are left to timm."""
+    return bool(_HUB_NAME.fullmatch(reference)) and not is_local(reference)
 
 
 def relative_to_file(reference: str, file: Path) -> str:
@@ -86,7 +96,7 @@ def relative_to_file(reference: str, file: Path) -> str:
 def resolve_spec(reference: str | os.PathLike[str]) -> ModelSpec:
     text = os.fspath(reference)
     if not is_local(text):
-        name = pinned_name(text)
+        name = _full_name(text)
         return ModelSpec(model=name, name=name)
     path = _usable(Path(text))
     if path.suffix.lower() == ".toml":
@@ -98,10 +108,14 @@ def resolve_spec(reference: str | os.PathLike[str]) -> ModelSpec:
     return ModelSpec(model=text, name=str(path))
 
 
+def _full_name(name: str) -> str:
+    return name if is_hub_name(name) else pinned_name(name)
+
+
 def _read_spec(path: Path) -> ModelSpec:
     spec = ModelSpec.parse({"name": str(path)} | read_toml(path), str(path))
     model = relative_to_file(spec.model, path)
-    resolved = str(_usable(Path(model))) if is_local(model) else pinned_name(model)
+    resolved = str(_usable(Path(model))) if is_local(model) else _full_name(model)
     return spec.model_copy(update={"model": resolved})
 
 

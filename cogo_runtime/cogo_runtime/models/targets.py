@@ -18,10 +18,11 @@ from cogo_export.cache import compiled_runner
 from cogo_runtime.models.classifier import (
     Classifier,
     adopt_module,
-    is_timm_model,
+    brings_preprocessing,
     load_classifier,
     private_copy,
 )
+from cogo_runtime.models.family import family_of
 from cogo_runtime.models.onnx_file import open_onnx_target
 from cogo_runtime.models.spec import Backend, ModelSpec
 
@@ -53,12 +54,12 @@ def open_target(spec: ModelSpec, backend: Backend, device_name: str) -> Target:
         advice = onnx_runner.install_advice(device)
         log.warning("%s is scored by PyTorch. For ONNX Runtime, %s", model.name, advice)
     if backend == "torch":
-        return _as_target(model, TorchRunner(model.module, device), spec.class_offset)
+        return _as_target(model, TorchRunner(model.module, device), spec)
     onnx_runner.require(device)
     runner = compiled_runner(
         model.name, model.module, model.model_hash, model.preprocessing, device
     )
-    return _as_target(model, runner, spec.class_offset)
+    return _as_target(model, runner, spec)
 
 
 def adopt_target(
@@ -72,7 +73,7 @@ def adopt_target(
     if not isinstance(function, nn.Module):
         return CallableTarget(name, function, torch.device("cpu"))
     device = resolve_device(device_name)
-    if is_timm_model(function):
+    if brings_preprocessing(function):
         model = adopt_module(function, name)
         runner = TorchRunner(model.module, device)
         return CallableTarget(
@@ -80,12 +81,19 @@ def adopt_target(
             lambda images: runner(model.preprocessing(images, device)),
             device,
             hash_weights(function),
+            family_of(model.module),
         )
     module = private_copy(function, name).to(device)
     return CallableTarget(name, module, device, hash_weights(function))
 
 
-def _as_target(model: Classifier, runner: Runner, class_offset: int) -> ModelTarget:
+def _as_target(model: Classifier, runner: Runner, spec: ModelSpec) -> ModelTarget:
     return ModelTarget(
-        model.name, runner, model.preprocessing, model.weights_hash, model.model_hash, class_offset
+        model.name,
+        runner,
+        model.preprocessing,
+        model.weights_hash,
+        model.model_hash,
+        spec.class_offset,
+        spec.family or family_of(model.module),
     )

@@ -12,7 +12,8 @@ def pinned_name(name: str) -> str:
     if not timm.is_model(architecture):
         raise CogoError(
             f"Unknown model '{name}'.{suggestion(architecture, timm.list_models())} Give a timm "
-            "name, a folder with config.json and model.safetensors, or a .toml file."
+            "name, a Hugging Face owner/model, a folder with config.json and model.safetensors, "
+            "or a .toml file."
         )
     known = timm.list_pretrained(f"{architecture}.*")
     default = timm.get_pretrained_cfg(architecture)
