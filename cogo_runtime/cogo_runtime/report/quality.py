@@ -1,0 +1,73 @@
+"""How visible the perturbations are: PSNR and SSIM on a fixed sample of the images."""
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from statistics import fmean
+from typing import TypeVar
+
+import numpy as np
+
+from cogo_runtime.run.manifest import AdversarialSet, Manifest
+from cogo_runtime.run.store import RunStore
+
+_Item = TypeVar("_Item")
+
+# SSIM is slow and a shard is read whole, so both are bounded, whatever the run's size.
+_SAMPLE_IMAGES, _SAMPLE_SHARDS = 64, 4
+_SSIM_WINDOW = 11
+
+
+@dataclass(frozen=True)
+class Quality:
+    """One surrogate, attack and budget. docs/reports.md defines the fields."""
+
+    surrogate: str
+    attack: str
+    eps: float
+    eps_levels: int
+    images: int
+    psnr: float | None
+    ssim: float | None
+
+
+def spread(items: Sequence[_Item], count: int) -> list[_Item]:
+    """At most `count` items, evenly spaced from the first to the last."""
+    places = np.linspace(0, len(items) - 1, min(count, len(items)))
+    return [items[round(place)] for place in places]
+
+
+def measure_quality(store: RunStore, manifest: Manifest, images: AdversarialSet) -> Quality | None:
+    """None if the images have been deleted."""
+    parts = manifest.data.shards()
+    shards = spread(range(len(parts)), _SAMPLE_SHARDS)
+    keys = images.key, manifest.clean_key_of(images)
+    if not all(store.has_images(key, shard) for key in keys for shard in shards):
+        return None
+    places = [(s, index) for s in shards for index in range(parts[s].stop - parts[s].start)]
+    sample = spread(places, _SAMPLE_IMAGES)
+
+    errors: list[float] = []
+    similarities: list[float] = []
+    with ThreadPoolExecutor() as pool:
+        for shard in shards:
+            chosen = [index for each, index in sample if each == shard]
+            clean = store.read_clean(manifest, images, shard)[chosen].astype(np.float32)
+            adversarial = store.read_adversarial(manifest, images, shard)[chosen].astype(np.float32)
+            errors += np.square(adversarial - clean).mean((1, 2, 3), dtype=np.float64).tolist()
+            if min(clean.shape[2:]) >= _SSIM_WINDOW:
+                similarities += pool.map(_ssim, clean, adversarial)
+    # From the mean error, since one unchanged image would make a mean of PSNRs infinite.
+    psnr = 10 * math.log10(255**2 / fmean(errors)) if any(errors) else None
+    ssim = fmean(similarities) if similarities else None
+    identity = images.surrogate, images.attack, images.levels / 255, images.levels
+    return Quality(*identity, len(sample), psnr, ssim)
+
+
+def _ssim(clean: np.ndarray, adversarial: np.ndarray) -> float:
+    from skimage.metrics import structural_similarity  # slow to import, and tables need none
+
+    # Wang et al.'s settings, which papers quote. The library's defaults give other figures.
+    wang = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
+    return float(structural_similarity(clean, adversarial, data_range=255, channel_axis=0, **wang))
