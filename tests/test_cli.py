@@ -39,6 +39,9 @@ def test_run_score_report_and_images(cogo, options, tmp_path, surrogate_folder):
     assert (tmp_path / "new" / "rates.CSV").read_text() == cogo(
         "report", run, "--format", "csv"
     ).out
+    for name, mark in (("a.tex", "\\toprule"), ("a.html", "<html"), ("a.htm", "<html")):
+        cogo("report", run, "--output", tmp_path / name)
+        assert mark in (tmp_path / name).read_text()
     for precious in (run / "run.json", tmp_path / "data" / "labels.csv"):
         assert cogo("report", run, "--output", precious).status == 2
     assert "inside the run's data" in cogo("images", run, "--out", tmp_path / "data" / "x").err
@@ -140,7 +143,7 @@ def test_weights_that_cannot_be_downloaded_exit_2(python, options, tmp_path):
     [(OSError(28, "No space left on device"), "disk space"), (MemoryError(), "--batch-size")],
 )
 def test_a_full_disk_or_memory_exits_2(error, message, cogo, options, monkeypatch):
-    def fail(*arguments):
+    def fail(*arguments, **options):
         raise error
 
     monkeypatch.setattr(shards, "attack_images", fail)
@@ -164,6 +167,7 @@ def test_a_folder_that_is_no_run_exits_2(command, cogo, data):
     [
         (["--help"], {"torch", "numpy", "pyarrow"}),
         (["run", "--help"], {"torch", "numpy", "pyarrow"}),
+        (["analyze", "--help"], {"torch", "numpy", "pyarrow"}),
         (["report", ROOT / "tests" / "stored" / "format-1"], {"torch"}),
     ],
 )

@@ -8,7 +8,7 @@ from cogo_engine.errors import CogoError
 from cogo_runtime.data import images, labels
 from cogo_runtime.data.folder import open_folder
 from cogo_runtime.data.images import load_image
-from cogo_runtime.data.labels import read_labels
+from cogo_runtime.data.labels import read_goals, read_labels
 from support import SHARED_DATA, make_images, write_folder
 
 NAMES = ["a.png", "sub/é b.png"]
@@ -130,7 +130,11 @@ def test_odd_images_from_other_tools():
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("name", ["ilsvrc_1000.csv", "transferattack_targeted_labels.csv"])
-def test_label_files_from_other_tools(name):
-    root = SHARED_DATA / "imagenet-320"
-    assert open_folder(root, SHARED_DATA / "label-files" / name).labels == open_folder(root).labels
+def test_label_files_from_other_tools():
+    root, files = SHARED_DATA / "imagenet-320", SHARED_DATA / "label-files"
+    assert open_folder(root, files / "ilsvrc_1000.csv").labels == open_folder(root).labels
+
+    targeted = files / "transferattack_targeted_labels.csv"
+    names, labels, goals = np.loadtxt(targeted, str, delimiter=",", skiprows=1, unpack=True)
+    assert read_labels(targeted, names) == list(map(int, labels))
+    assert read_goals(targeted, names) == list(map(int, goals))

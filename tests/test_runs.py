@@ -39,9 +39,9 @@ def attacked(monkeypatch):
     """The number of images in each call of the attack loop."""
     calls, attack_images = [], shards.attack_images
 
-    def counting(attack, surrogate, images, *rest):
+    def counting(attack, surrogate, images, *rest, **options):
         calls.append(len(images))
-        return attack_images(attack, surrogate, images, *rest)
+        return attack_images(attack, surrogate, images, *rest, **options)
 
     monkeypatch.setattr(shards, "attack_images", counting)
     return calls
@@ -143,10 +143,10 @@ def test_an_interrupted_run_says_so_and_resumes_to_the_same_bytes(
     whole = evaluate(data=data, out=tmp_path / "whole")
     counting = shards.attack_images
 
-    def interrupt_the_second_shard(*arguments):
+    def interrupt_the_second_shard(*arguments, **options):
         if attacked:
             raise KeyboardInterrupt
-        return counting(*arguments)
+        return counting(*arguments, **options)
 
     attacked.clear()
     with monkeypatch.context() as patch:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +13,9 @@ from torch import Tensor
 from cogo_engine.errors import CogoError, brief
 from cogo_runtime.attacks.budget import budget_levels
 from cogo_runtime.attacks.loop import attack_images
-from cogo_runtime.attacks.presets import parse_attack
+from cogo_runtime.attacks.method import Attack
+from cogo_runtime.attacks.presets import Preset, parse_attack
+from cogo_runtime.data.goals import check_goals
 from cogo_runtime.models.targets import TargetSource
 from cogo_runtime.progress import progress_bar
 from cogo_runtime.report.results import Report, load_report
@@ -23,6 +25,8 @@ from cogo_runtime.run.participants import identify, open_surrogate
 from cogo_runtime.surrogate.loading import SurrogateSource
 
 Images = TypeVar("Images", Tensor, np.ndarray)
+Classes = Tensor | np.ndarray | Sequence[int]
+Method = str | Preset | Attack
 PathLike = str | os.PathLike[str]
 Surrogates = SurrogateSource | Sequence[SurrogateSource] | Mapping[str, SurrogateSource]
 Targets = TargetSource | Sequence[TargetSource] | Mapping[str, TargetSource]
@@ -30,12 +34,13 @@ Targets = TargetSource | Sequence[TargetSource] | Mapping[str, TargetSource]
 
 def attack(
     images: Images,
-    labels: Tensor | np.ndarray | Sequence[int] | None = None,
+    labels: Classes | None = None,
     surrogate: SurrogateSource = "vit_small_patch16_224",
-    method: str = "cogo",
+    method: Method = "cogo",
     eps: float | str = 8 / 255,
     seed: int = 0,
     *,
+    target_labels: Classes | int | None = None,
     device: str | torch.device = "auto",
     precision: str = "auto",
     batch_size: int | str = "auto",
@@ -44,8 +49,10 @@ def attack(
     """Makes adversarial images, returned in the form given and on the 8-bit grid.
 
     `images` is NCHW RGB: uint8, or float in [0, 1]. Without `labels`, the surrogate's own
-    predictions stand in. `method` is `name[:key=value,...]`. A module given as `surrogate` is
-    copied; a timm model brings its normalisation, and any other gets pixels in [0, 1].
+    predictions stand in. `target_labels`, one class or one for each image, makes the attack
+    targeted. `method` is `name[:key=value,...]`, a `Preset` or an `Attack`. A module given as
+    `surrogate` is copied; a timm model brings its normalisation, and any other gets pixels in
+    [0, 1].
     """
     execution = Execution.from_options(
         {"device": device, "precision": precision, "batch_size": batch_size, "seed": seed}
@@ -59,12 +66,20 @@ def attack(
         size = (pixels.shape[2], pixels.shape[3])
         model = open_surrogate(identify([surrogate], "surrogate")[0], execution, size)
         preset.check_applies([model])
-        classes = None if labels is None else _to_classes(labels, len(pixels), model.classes)
+        classes = _classes_to_attack(labels, target_labels, len(pixels), model.classes)
         passes = len(pixels) * recipe.gradient_passes
         batch = execution.batch_size or model.fitting_batch_size()
         with progress_bar("Attacking", passes, "pass", progress) as bar:
             adversarial = attack_images(
-                recipe, model, pixels, classes, levels, execution.seed, batch, bar.update
+                recipe,
+                model,
+                pixels,
+                classes,
+                levels,
+                execution.seed,
+                batch,
+                bar.update,
+                targeted=target_labels is not None,
             )
     if given.is_floating_point():
         adversarial = _to_floats(adversarial, pixels, given, levels)
@@ -73,13 +88,19 @@ def attack(
 
 def evaluate(
     data: PathLike,
-    surrogates: Surrogates,
-    attacks: str | Sequence[str] = "cogo",
-    targets: Targets = (),
+    surrogates: Surrogates | None = None,
+    attacks: Method | Sequence[Method] | None = None,
+    targets: Targets | None = None,
     out: PathLike | None = None,
     *,
     labels: PathLike | None = None,
-    eps: float | str | Sequence[float | str] = 8 / 255,
+    eps: float | str | Sequence[float | str] | None = None,
+    sweep: Mapping[str, Iterable[object]] | None = None,
+    targeted: bool = False,
+    target_class: int | None = None,
+    preset: str | None = None,
+    skip_models: str | Sequence[str] = (),
+    replace: Mapping[str, PathLike] | None = None,
     limit: int | None = None,
     skip: int = 0,
     seed: int = 0,
@@ -91,8 +112,9 @@ def evaluate(
 ) -> Report:
     """Does what `cogo run` does. Without `out`, nothing is kept but the report.
 
-    A target may also be a timm model, or any callable from uint8 NCHW images to scores. Pass a
-    mapping to give models names of your own.
+    The attack is `cogo` and eps is 8/255, unless they or a preset are given. A target may also be
+    a timm model, or any callable from uint8 NCHW images to scores. Pass a mapping to give models
+    names of your own.
     """
     with tempfile.TemporaryDirectory() as scratch, torch.inference_mode(False):
         options = RunOptions.from_options(
@@ -102,6 +124,12 @@ def evaluate(
                 "labels": labels,
                 "attack": attacks,
                 "eps": eps,
+                "sweep": sweep,
+                "targeted": targeted,
+                "target_class": target_class,
+                "preset": preset,
+                "skip_model": skip_models,
+                "replace": replace,
                 "limit": limit,
                 "skip": skip,
                 "seed": seed,
@@ -168,16 +196,30 @@ def _to_floats(adversarial: Tensor, pixels: Tensor, given: Tensor, levels: int) 
     return (adversarial - change.sign() * too_far).to(given.dtype) / 255
 
 
-def _to_classes(labels: object, images: int, classes: int) -> Tensor:
-    indices = _as_tensor(labels, "labels")
+def _classes_to_attack(labels: object, goals: object, images: int, classes: int) -> Tensor | None:
+    """The goals of a targeted attack, or else the labels."""
+    own = None if labels is None else _to_classes(labels, "labels", images, classes)
+    if goals is None:
+        return own
+    given = _as_tensor(goals, "target_labels")
+    each = given if given.ndim else given.repeat(images)
+    aims = _to_classes(each, "target_labels", images, classes)
+    if own is not None:
+        check_goals(aims.tolist(), own.tolist())
+    return aims
+
+
+def _to_classes(labels: object, name: str, images: int, classes: int) -> Tensor:
+    indices = _as_tensor(labels, name)
     if indices.shape != (images,) or (images and indices.is_floating_point()):
         raise CogoError(
-            f"labels is {indices.dtype} of shape {list(indices.shape)}. "
+            f"{name} is {indices.dtype} of shape {list(indices.shape)}. "
             f"Give one integer class index for each of the {images} images."
         )
     indices = indices.long().clone()
     if outside := indices[(indices < 0) | (indices >= classes)].tolist():
         raise CogoError(
-            f"Label {outside[0]} is out of range: the surrogate has classes 0 to {classes - 1}."
+            f"Label {outside[0]} in {name} is out of range: the surrogate has classes 0 to "
+            f"{classes - 1}."
         )
     return indices

@@ -28,6 +28,8 @@ class ImageFolder:
     labels: list[int] | None
     label_file: Path | None
     common_size: tuple[int, int] | None
+    others: list[str]
+    """Every image in the folder, with those that were skipped or are over the limit."""
 
     def load(self, part: slice, size: tuple[int, int]) -> np.ndarray:
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
@@ -72,9 +74,8 @@ def open_folder(
             raise CogoError(f"{root}: the file name {name!a} is not valid Unicode. Rename it.")
     sizes = {stored_size(root / name) for name in names}
     common_size = sizes.pop() if len(sizes) == 1 else None
-    return ImageFolder(
-        root, names, [hash_file(root / name) for name in names], labels, label_file, common_size
-    )
+    hashes = [hash_file(root / name) for name in names]
+    return ImageFolder(root, names, hashes, labels, label_file, common_size, found)
 
 
 def _image_names(root: Path) -> Iterator[str]:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -18,6 +19,7 @@ _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 20
 _NAME_HEADERS = ("filename", "file", "image", "path")
 _LABEL_HEADERS = ("label", "class")
+_GOAL_HEADERS = ("targetedlabel", "targetlabel", "targetclass", "target")
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,26 @@ class _Row:
 
 def read_labels(path: Path, names: Sequence[str], others: Sequence[str] = ()) -> list[int]:
     """The class index of each named image. `others` are the rest of the folder."""
+    with _opened(path) as lines:
+        return _match(path, _parse(path, lines, _LABEL_HEADERS), names, others)
+
+
+def read_goals(path: Path, names: Sequence[str], others: Sequence[str] = ()) -> list[int] | None:
+    """The class that a targeted attack aims each image at, if the file has such a column."""
+    with _opened(path) as lines:
+        _, _, header = _find_header(path, lines)
+        if not set(header) & set(_GOAL_HEADERS):
+            return None
+        return _match(path, _parse(path, lines, _GOAL_HEADERS), names, others)
+
+
+def _match(
+    path: Path, all_rows: Iterator[_Row], names: Sequence[str], others: Sequence[str]
+) -> list[int]:
     by_name: dict[str, list[_Row]] = defaultdict(list)
     by_stem: dict[str, list[_Row]] = defaultdict(list)
     exact_names = set(map(_normal, (*names, *others)))
-    for row in _rows(path):
+    for row in all_rows:
         # A row that names one image exactly says nothing about another with the same stem.
         if row.name in exact_names:
             by_name[row.name].append(row)
@@ -66,22 +84,23 @@ def _loose(name: str) -> str:
     return (name.removesuffix(suffix) if suffix.lower() in IMAGE_SUFFIXES else name).casefold()
 
 
-def _rows(path: Path) -> Iterator[_Row]:
+@contextmanager
+def _opened(path: Path) -> Iterator[list[str]]:
     if not path.is_file():
         raise CogoError(f"{path}: no such label file. Check --labels.")
     if path.stat().st_size > MAX_LABEL_BYTES:
         raise CogoError(f"{path}: over {MAX_LABEL_BYTES >> 20} MiB. Keep only the rows you need.")
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            yield from _parse(path, list(file))
+            yield list(file)
     except (UnicodeDecodeError, csv.Error) as error:
         raise CogoError(f"{path}: {brief(error)}. Save it as 'CSV UTF-8'.") from error
 
 
-def _parse(path: Path, lines: list[str]) -> Iterator[_Row]:
+def _parse(path: Path, lines: list[str], class_headers: tuple[str, ...]) -> Iterator[_Row]:
     header_index, separator, header = _find_header(path, lines)
     name_column = _column(path, header, _NAME_HEADERS)
-    label_column = _column(path, header, _LABEL_HEADERS)
+    label_column = _column(path, header, class_headers)
     reader = csv.reader(lines[header_index + 1 :], delimiter=separator, skipinitialspace=True)
     for cells in reader:
         line = header_index + 1 + reader.line_num

@@ -8,6 +8,25 @@ from torch import Tensor, nn
 
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.target import Target
+from cogo_runtime.attacks.presets import Preset
+from cogo_runtime.data.folder import ImageFolder
+from cogo_runtime.surrogate.model import Surrogate
+
+
+def check_surrogates(
+    surrogates: list[Surrogate], attacks: list[Preset], folder: ImageFolder, targeted: bool
+) -> None:
+    """That the attacks work on them, and that they have the classes of the labels and goals."""
+    for attack in attacks:
+        attack.check_applies(surrogates)
+    first = surrogates[0]
+    for surrogate in surrogates:
+        folder.check_labels(surrogate.classes, surrogate.name)
+        if targeted and surrogate.classes != first.classes:
+            raise CogoError(
+                f"{first.name} has {first.classes} classes and {surrogate.name} has "
+                f"{surrogate.classes}, so they cannot share goals. Run them separately."
+            )
 
 
 def check_target(

@@ -5,60 +5,65 @@ from pathlib import Path
 
 from cogo_engine.devices import resolve_device
 from cogo_engine.target import Target
-from cogo_runtime.attacks.budget import budget_levels
-from cogo_runtime.attacks.presets import parse_attack
 from cogo_runtime.data.folder import open_folder
 from cogo_runtime.run import plan
-from cogo_runtime.run.checks import check_target
+from cogo_runtime.run.checks import check_surrogates, check_target
 from cogo_runtime.run.environment import describe_environment
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
 from cogo_runtime.run.options import Execution, RunOptions
 from cogo_runtime.run.participants import identify, open_surrogate, open_targets, probe_behaviour
+from cogo_runtime.run.request import read_request
 from cogo_runtime.run.shards import AttackJob, ShardWork
 from cogo_runtime.run.store import RunStore
+from cogo_runtime.run.weights import require_lineup
 
 
 def execute_run(
     options: RunOptions, surrogate_models: object, target_models: object, show_progress: bool
 ) -> None:
-    presets = list(map(parse_attack, options.attack))
-    budgets = list(map(budget_levels, options.eps))
+    request = read_request(options, surrogate_models, target_models)
     device = resolve_device(options.device)
-    surrogate_specs = identify(surrogate_models, "surrogate")
-    target_specs = identify(target_models, "target")
     store = RunStore(options.out)
     store.check_usable()
     folder = open_folder(options.data, options.labels, options.skip, options.limit)
+    require_lineup(request)
 
     surrogates = [
-        open_surrogate(s, options, usual_size=folder.common_size) for s in surrogate_specs
+        open_surrogate(s, options, usual_size=folder.common_size) for s in request.surrogates
     ]
-    for preset in presets:
-        preset.check_applies(surrogates)
-    for surrogate in surrogates:
-        folder.check_labels(surrogate.classes, surrogate.name)
-    targets = open_targets(target_specs, options)
+    check_surrogates(surrogates, request.attacks, folder, options.is_targeted)
+    goals = plan.goals_of(options, folder, surrogates[0].classes)
+    targets = open_targets(request.targets, options)
     for surrogate, target in product(surrogates, targets):
-        labelled = folder.labels is not None
+        labelled = folder.labels is not None or goals is not None
         check_target(target, surrogate.name, surrogate.classes, surrogate.size, labelled)
 
     with store.writing():
-        manifest = plan.start_manifest(store, folder, options, device.type)
+        manifest = plan.start_manifest(store, folder, goals, options, device.type)
         # Marks the folder as a run, but binds it to nothing until the clean images are scored.
         store.write_manifest(manifest)
-        store.write_index(manifest, folder.names, folder.hashes, folder.labels)
+        store.write_index(
+            manifest, folder.names, folder.hashes, folder.labels, goals.classes if goals else None
+        )
         work = ShardWork(store, manifest, show_progress)
 
         jobs: dict[str, AttackJob] = {}
-        for spec, surrogate in zip(surrogate_specs, surrogates, strict=True):
+        surrogate_names = []
+        for spec, surrogate in zip(request.surrogates, surrogates, strict=True):
             batch_size = options.batch_size or surrogate.fitting_batch_size()
             behaviour = probe_behaviour(spec, surrogate)
             name = plan.add_surrogate(manifest, surrogate, batch_size, behaviour)
+            surrogate_names.append(name)
             work.load(folder, surrogate.size)
-            for preset, levels in product(presets, budgets):
-                images = plan.add_set(manifest, name, preset, levels)
+            for preset, levels in product(request.attacks, request.budgets):
+                images = plan.add_set(store, manifest, name, preset, levels)
                 jobs[images.key] = AttackJob(images, preset.build(), surrogate, batch_size)
-        named = _add_cells(manifest, [job.images for job in jobs.values()], targets, options)
+        target_names = _add_cells(manifest, [j.images for j in jobs.values()], targets, options)
+        named = dict(zip(target_names, targets, strict=True))
+        if request.lineup:
+            plan.add_preset(
+                manifest, request.lineup, request.budgets, surrogate_names, target_names
+            )
         work.score(named, adversarial=False)
         work.measure_clean_accuracy(list(jobs.values()), list(named))
         store.write_manifest(manifest)
@@ -77,9 +82,10 @@ def execute_scoring(
     with store.writing():
         manifest = store.read_manifest()
         for (name, surrogate), target in product(manifest.surrogates.items(), targets):
-            labelled = manifest.data.label_file is not None
+            labelled = manifest.data.label_file is not None or manifest.data.goals is not None
             check_target(target, name, surrogate.classes, surrogate.size, labelled)
-        named = _add_cells(manifest, manifest.sets, targets, execution)
+        names = _add_cells(manifest, manifest.sets, targets, execution)
+        named = dict(zip(names, targets, strict=True))
         work = ShardWork(store, manifest, show_progress)
         work.score(named, adversarial=False)
         work.score(named, adversarial=True)
@@ -89,12 +95,12 @@ def execute_scoring(
 
 def _add_cells(
     manifest: Manifest, sets: list[AdversarialSet], targets: list[Target], execution: Execution
-) -> dict[str, Target]:
-    """Returns the targets by the names that the run knows them under."""
-    named = {plan.add_target(manifest, target, execution.batch_size): target for target in targets}
+) -> list[str]:
+    """Returns the name that the run knows each target under."""
+    names = [plan.add_target(manifest, target, execution.batch_size) for target in targets]
     for images in sets:
-        images.targets = list(dict.fromkeys([*images.targets, *named]))
+        images.targets = list(dict.fromkeys([*images.targets, *names]))
     environment = describe_environment(resolve_device(execution.device))
     if environment not in manifest.environments:
         manifest.environments.append(environment)
-    return named
+    return names

@@ -1,5 +1,6 @@
 """run.json: everything about a run but its pixels and predictions."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -25,6 +26,10 @@ class DataRecord(BaseModel):
     def shards(self) -> list[slice]:
         starts = range(0, self.images, self.shard_images)
         return [slice(start, min(start + self.shard_images, self.images)) for start in starts]
+
+    def count(self, shards: Iterable[int]) -> int:
+        """How many images these shards hold."""
+        return sum(min(self.shard_images, self.images - n * self.shard_images) for n in shards)
 
 
 class SurrogateRecord(BaseModel):

@@ -1,16 +1,14 @@
 """A run's options, from the command line, Python or an experiment file."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from cogo_engine.errors import CogoError
-from cogo_runtime.models.spec import Backend, relative_to_file
-from cogo_runtime.settings import AnyCase, OneOrMore, Settings, read_toml
-
-_PLURALS = {"surrogates": "surrogate", "attacks": "attack", "targets": "target"}
+from cogo_runtime.models.spec import Backend
+from cogo_runtime.settings import AnyCase, OneOrMore, Settings
 
 
 class Execution(Settings):
@@ -37,29 +35,75 @@ class RunOptions(Execution):
     data: Path
     out: Path
     labels: Path | None = None
-    attack: OneOrMore[str] = ("cogo",)
-    eps: OneOrMore[float | str] = ("8/255",)
+    attack: OneOrMore[Any] | None = None
+    """Anything that `parse_attack` takes."""
+    eps: OneOrMore[float | str] | None = None
     skip: Annotated[int, Field(ge=0)] = 0
     limit: Annotated[int, Field(ge=1)] | None = None
+    sweep: dict[str, tuple[Any, ...]] = Field(default_factory=dict)
+    targeted: bool = False
+    target_class: Annotated[int, Field(ge=0)] | None = None
+    preset: AnyCase[str] | None = None
+    skip_model: tuple[str, ...] = ()
+    replace: dict[str, str] = Field(default_factory=dict)
+
+    @property
+    def is_targeted(self) -> bool:
+        return self.targeted or self.target_class is not None
+
+    @field_validator("skip_model", mode="before")
+    @classmethod
+    def _read_skips(cls, value: object) -> list[Any]:
+        return _listed(value)
+
+    @field_validator("replace", mode="before")
+    @classmethod
+    def _read_replacements(cls, value: object) -> dict[str, Any]:
+        pairs = _pairs(value, "ViT-B/16=vit_small_patch16_224")
+        return _once((k, os.fspath(v) if isinstance(v, os.PathLike) else v) for k, v in pairs)
+
+    @field_validator("sweep", mode="before")
+    @classmethod
+    def _read_sweep(cls, value: object) -> dict[str, list[Any]]:
+        pairs = _pairs(value, "gamma=0,0.5,1")
+        return _once((key.lower().replace("-", "_"), _swept(values)) for key, values in pairs)
+
+
+def _listed(value: Any) -> list[Any]:
+    if hasattr(value, "tolist"):  # NumPy and PyTorch
+        value = value.tolist()
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _pairs(value: object, example: str) -> list[tuple[str, Any]]:
+    """From a table, or from the `KEY=VALUE` texts of the command line."""
+    if isinstance(value, Mapping):
+        return [(str(key), each) for key, each in value.items()]
+    pairs = [tuple(map(str.strip, str(text).partition("=")[::2])) for text in _listed(value)]
+    if not all(map(all, pairs)):
+        raise ValueError(f"write it like {example}")
+    return [(key, each) for key, each in pairs]
+
+
+def _once(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    table = {}
+    for key, value in pairs:
+        if key in table:
+            raise ValueError(f"'{key}' is given twice. Give it once")
+        table[key] = value
+    return table
+
+
+def _swept(values: object) -> list[Any]:
+    listed = values.split(",") if isinstance(values, str) else _listed(values)
+    listed = [each.strip().lower() if isinstance(each, str) else each for each in listed]
+    if not listed or "" in listed:
+        raise ValueError("a value is missing. Write it like gamma=0,0.5,1")
+    return listed
 
 
 class CommandOptions(RunOptions):
     """From Python, models may be objects, so only here are they part of the options."""
 
-    surrogate: OneOrMore[str]
-    target: OneOrMore[str]
-
-
-def read_experiment(path: Path) -> dict[str, Any]:
-    """The file's options, with its paths taken from its own folder."""
-    written = read_toml(path)
-    values = {_PLURALS.get(key, key): value for key, value in written.items()}
-    if len(values) != len(written):
-        raise CogoError(f"{path}: an option appears as both singular and plural. Remove one.")
-    for key in ("data", "labels", "out"):
-        if isinstance(values.get(key), str):
-            values[key] = path.parent / Path(values[key]).expanduser()
-    for key in values.keys() & {"surrogate", "target"}:
-        models = values[key] if isinstance(values[key], list) else [values[key]]
-        values[key] = [relative_to_file(m, path) if isinstance(m, str) else m for m in models]
-    return values
+    surrogate: OneOrMore[str] | None = None
+    target: OneOrMore[str] | None = None

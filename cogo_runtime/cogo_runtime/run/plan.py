@@ -1,5 +1,6 @@
 """Adds work to a run's manifest, and refuses what would mix with its earlier results."""
 
+import json
 import logging
 import math
 from collections.abc import Container, Iterator
@@ -7,12 +8,15 @@ from collections.abc import Container, Iterator
 from cogo_engine.errors import CogoError
 from cogo_engine.hashing import hash_values
 from cogo_engine.target import Target, scores_key
-from cogo_runtime.attacks.presets import Preset
+from cogo_runtime.attacks.presets import Preset, parse_attack
 from cogo_runtime.data.folder import ImageFolder
+from cogo_runtime.data.goals import Goals, choose_goals
+from cogo_runtime.paper.lineup import Lineup
 from cogo_runtime.run.manifest import (
     AdversarialSet,
     DataRecord,
     Manifest,
+    PresetRecord,
     SurrogateRecord,
     TargetRecord,
 )
@@ -30,8 +34,14 @@ _SCORING_BATCH = {"cpu": 4, "cuda": 64}
 _BEHAVIOUR_TOLERANCE = 0.01
 
 
+def goals_of(options: RunOptions, folder: ImageFolder, classes: int) -> Goals | None:
+    if not options.is_targeted:
+        return None
+    return choose_goals(folder, classes, options.seed, options.target_class)
+
+
 def start_manifest(
-    store: RunStore, folder: ImageFolder, options: RunOptions, device: str
+    store: RunStore, folder: ImageFolder, goals: Goals | None, options: RunOptions, device: str
 ) -> Manifest:
     """The run's manifest if it has one, or else a new one."""
     data = DataRecord(
@@ -42,6 +52,8 @@ def start_manifest(
         images=len(folder.names),
         images_hash=hash_values(folder.names, folder.hashes, folder.labels),
         shard_images=_SHARD_IMAGES[device],
+        goals=goals.source if goals else None,
+        goals_hash=hash_values(goals.classes) if goals else None,
     )
     if not store.has_manifest() or not (manifest := store.read_manifest()).sets:
         return Manifest(seed=options.seed, data=data)
@@ -54,6 +66,12 @@ def start_manifest(
         raise CogoError(
             f"{store.root} holds a run with seed {manifest.seed}. Use that, or another --out."
         )
+    if manifest.data.goals_hash != data.goals_hash:
+        earlier = manifest.data.goals
+        held = f"a targeted run whose goals are {earlier}" if earlier else "an untargeted run"
+        raise CogoError(
+            f"{store.root} holds {held}, and these options give other goals. Choose another --out."
+        )
     return manifest
 
 
@@ -64,6 +82,7 @@ def add_surrogate(
     record = SurrogateRecord(
         fingerprint=surrogate.fingerprint,
         weights_hash=surrogate.weights_hash,
+        member_hashes=surrogate.member_hashes,
         size=surrogate.size,
         classes=surrogate.classes,
         mean=surrogate.preprocessing.mean,
@@ -103,13 +122,17 @@ def _name_in_run(name: str, taken: Container[str], twins: Iterator[str]) -> str:
     return twin or name
 
 
+def scoring_batch_size(target: Target, asked: int | None) -> int:
+    return asked or _SCORING_BATCH[target.describe()["device"]]
+
+
 def add_target(manifest: Manifest, target: Target, batch_size: int | None) -> str:
     """Returns its name in the run."""
     description = target.describe()
     record = TargetRecord(
         fingerprint=target.fingerprint,
         scores_key=scores_key(target)[:16],
-        batch_size=batch_size or _SCORING_BATCH[description["device"]],
+        batch_size=scoring_batch_size(target, batch_size),
         **description,
     )
     twins = (name for name, t in manifest.targets.items() if t.scores_key == record.scores_key)
@@ -126,18 +149,33 @@ def add_target(manifest: Manifest, target: Target, batch_size: int | None) -> st
     return name
 
 
-def add_set(manifest: Manifest, surrogate: str, preset: Preset, levels: int) -> AdversarialSet:
+def add_set(
+    store: RunStore, manifest: Manifest, surrogate: str, preset: Preset, levels: int
+) -> AdversarialSet:
+    # Through JSON, to compare with what run.json gives back.
+    parameters = json.loads(json.dumps(preset.parameters()))
+    identity = surrogate, preset.name, levels
+    namesakes = [s for s in manifest.sets if (s.surrogate, s.attack, s.levels) == identity]
+    for images in namesakes:
+        if not _disagreements(images, parameters):
+            return images
+    for images in namesakes:
+        if len(store.missing_shards(manifest, images.key)) < len(manifest.data.shards()):
+            raise CogoError(
+                f"{store.root} holds images from another attack called '{preset.name}': "
+                f"{', '.join(_disagreements(images, parameters))}. Give the new attack its own "
+                "name, or choose another --out."
+            )
+        manifest.sets.remove(images)  # it never made an image, as when a user's part crashed
+
     record = manifest.surrogates[surrogate]
-    parameters = preset.model_dump()
     key = hash_values(
         manifest.clean_key(record.size),
         manifest.seed,
         (surrogate, record.fingerprint, record.device, record.precision),
-        (preset.method, parameters, levels),
+        (preset.name, parameters, levels),
+        manifest.data.goals_hash,
     )[:16]
-    for images in manifest.sets:
-        if images.key == key:
-            return images
     manifest.sets.append(
         AdversarialSet(
             key=key,
@@ -149,6 +187,43 @@ def add_set(manifest: Manifest, surrogate: str, preset: Preset, levels: int) -> 
         )
     )
     return manifest.sets[-1]
+
+
+def _disagreements(images: AdversarialSet, parameters: dict[str, object]) -> list[str]:
+    """A parameter that the set did not store was added by a later release, and does not count."""
+    # The exception is `code`: a set without it was made by our parts alone.
+    stored = ({"code": "built in"} if "code" in parameters else {}) | images.parameters
+    return [
+        f"{key} was {value} and is now {parameters.get(key, 'gone')}"
+        for key, value in stored.items()
+        if key not in parameters or parameters[key] != value
+    ]
+
+
+def add_preset(
+    manifest: Manifest,
+    lineup: Lineup,
+    budgets: list[int],
+    surrogates: list[str],
+    targets: list[str],
+) -> None:
+    """Takes the run's names for the lineup's models, in its order; a user's own targets follow."""
+    experiment = lineup.experiment
+    names = dict(zip(lineup.targets, targets, strict=False))
+    record = PresetRecord(
+        name=experiment.name,
+        surrogates=dict(zip(lineup.surrogates, surrogates, strict=True)),
+        targets=names,
+        attacks={row: parse_attack(text).name for row, text in experiment.attacks().items()},
+        levels=budgets,
+        replaced={name: names[name] for name in lineup.replaced},
+        skipped=lineup.skipped,
+    )
+    for earlier in [each for each in manifest.presets if each.name == record.name]:
+        manifest.presets.remove(earlier)
+        if (earlier.surrogates, earlier.targets) == (record.surrogates, record.targets):
+            record.levels = list(dict.fromkeys([*earlier.levels, *budgets]))
+    manifest.presets.append(record)
 
 
 def _changed(role: str, name: str) -> CogoError:

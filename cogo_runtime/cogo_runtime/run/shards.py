@@ -31,7 +31,9 @@ class ShardWork:
     def __init__(self, store: RunStore, manifest: Manifest, show_progress: bool) -> None:
         self._store, self._manifest, self._show_progress = store, manifest, show_progress
         self._names, self._labels = store.read_index(manifest)
+        self._goals = store.read_goals(manifest)
         self._shards = dict(enumerate(manifest.data.shards()))
+        self._count = manifest.data.count
 
     def load(self, folder: ImageFolder, size: tuple[int, int]) -> None:
         key = self._manifest.clean_key(size)
@@ -49,14 +51,14 @@ class ShardWork:
         for name, job in {job.images.surrogate: job for job in jobs}.items():
             clean = torch.from_numpy(self._store.read_clean(self._manifest, job.images, 0))
             answers = torch.cat([job.surrogate.predict(x) for x in clean.split(job.batch_size)])
-            right = int((answers.cpu() == self._labels_of(0)).sum())
+            right = int(np.sum(answers.cpu().numpy() == self._labels[self._shards[0]]))
             self._manifest.surrogates[name].clean_sample = (right, len(clean))
             log.info("Surrogate %s has %d of the first %d images right", name, right, len(clean))
         key = self._manifest.clean_key_of(jobs[0].images)
         for name in targets:
             scores_key = self._manifest.targets[name].scores_key
             classes = self._store.read_predictions(self._manifest, scores_key, key)
-            right = np.count_nonzero(self._labels == classes)
+            right = int(np.sum(self._labels == classes))
             log.info("Target %s has %d of %d images right", name, right, len(self._labels))
 
     def attack(self, jobs: list[AttackJob]) -> None:
@@ -69,6 +71,7 @@ class ShardWork:
                 "Attacking %d images at %dx%d with %s (%s, %s)",
                 *(len(self._names), *record.size, name, record.device, record.precision),
             )
+        targeted = self._goals is not None
         passes = sum(self._count(missing[j.images.key]) * j.images.gradient_passes for j in waiting)
         with progress_bar("Attacking", passes, "pass", self._show_progress) as bar:
             for job in waiting:
@@ -79,11 +82,12 @@ class ShardWork:
                         job.attack,
                         job.surrogate,
                         torch.from_numpy(clean),
-                        self._labels_of(shard),
+                        self._part(self._goals if targeted else self._labels, shard),
                         job.images.levels,
                         self._manifest.seed,
                         job.batch_size,
                         bar.update,
+                        targeted=targeted,
                     )
                     self._store.write_adversarial(job.images, shard, clean, adversarial.numpy())
 
@@ -121,12 +125,9 @@ class ShardWork:
                     bar.update(len(files))
 
     def _missing(self, key: str) -> list[int]:
-        return [shard for shard in self._shards if not self._store.has_images(key, shard)]
+        return self._store.missing_shards(self._manifest, key)
 
-    def _labels_of(self, shard: int) -> torch.Tensor | None:
-        if self._labels is None:
+    def _part(self, classes: np.ndarray | None, shard: int) -> torch.Tensor | None:
+        if classes is None:
             return None
-        return torch.tensor(self._labels[self._shards[shard]], dtype=torch.int64)
-
-    def _count(self, shards: list[int]) -> int:
-        return sum(self._shards[shard].stop - self._shards[shard].start for shard in shards)
+        return torch.tensor(classes[self._shards[shard]], dtype=torch.int64)

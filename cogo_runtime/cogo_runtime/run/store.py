@@ -68,10 +68,17 @@ class RunStore:
             file.write(manifest.model_dump_json(indent=2).encode())
 
     def write_index(
-        self, manifest: Manifest, names: list[str], hashes: list[str], labels: list[int] | None
+        self,
+        manifest: Manifest,
+        names: list[str],
+        hashes: list[str],
+        labels: list[int] | None,
+        goals: list[int] | None = None,
     ) -> None:
         label_column = pa.array(labels, pa.int32()) if labels else pa.nulls(len(names), pa.int32())
         table = pa.table({"name": names, "sha256": hashes, "label": label_column})
+        if goals:
+            table = table.append_column("goal", pa.array(goals, pa.int32()))
         _write(self._index_path(manifest), table)
 
     def read_index(self, manifest: Manifest) -> tuple[list[str], np.ndarray | None]:
@@ -89,10 +96,12 @@ class RunStore:
     def has_images(self, key: str, shard: int) -> bool:
         return self._images_path(key, shard).exists()
 
+    def missing_shards(self, manifest: Manifest, key: str) -> list[int]:
+        return [n for n in range(len(manifest.data.shards())) if not self.has_images(key, n)]
+
     def finished_sets(self, manifest: Manifest) -> list[AdversarialSet]:
         """The sets whose images are all made. An error if there are none."""
-        shards = range(len(manifest.data.shards()))
-        sets = [s for s in manifest.sets if all(self.has_images(s.key, n) for n in shards)]
+        sets = [s for s in manifest.sets if not self.missing_shards(manifest, s.key)]
         if not sets:
             raise CogoError(
                 f"{self.root}: no attack has finished yet. Repeat the 'cogo run' command first."

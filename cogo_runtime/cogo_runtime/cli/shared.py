@@ -1,0 +1,40 @@
+"""The options and the output that several commands share."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from cogo_runtime.report.results import Report
+
+log = logging.getLogger("cogo")
+
+TARGET_HELP = "A model to fool: a timm name, a checkpoint, an .onnx file or a .toml. Repeats."
+
+Device = Annotated[str | None, Option(metavar="NAME", help="auto (default), cpu, cuda or cuda:N.")]
+Backend = Annotated[
+    str | None,
+    Option(metavar="NAME", help="What scores the targets: auto (default), onnxruntime or torch."),
+]
+BatchSize = Annotated[
+    str | None, Option(metavar="N", help="Model inputs in one pass, or auto (default).")
+]
+Format = Annotated[
+    Literal["table", "json", "csv", "markdown", "latex", "html"] | None,
+    Option(case_sensitive=False, help="The report's format. Default: table."),
+]
+
+
+def show(result: "Report", format: str, output: Path | None = None) -> None:
+    text = result.render(format)
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(text, encoding="utf-8")
+    else:
+        sys.stdout.write(text)
+    if format == "csv":  # it has no place for them
+        for note in result.notes:
+            log.warning("%s", note)

@@ -1,0 +1,86 @@
+"""What a run's options ask for. No weights are loaded here, so mistakes show at once."""
+
+from dataclasses import dataclass
+
+from cogo_engine.errors import CogoError
+from cogo_runtime.attacks.budget import budget_levels
+from cogo_runtime.attacks.presets import Preset, parse_attack
+from cogo_runtime.paper.experiments import LEVELS, find_experiment
+from cogo_runtime.paper.lineup import Lineup, choose_lineup
+from cogo_runtime.run.options import RunOptions
+from cogo_runtime.run.participants import EnsembleSpec, Model, identify
+from cogo_runtime.run.sweep import sweep_attacks
+
+
+@dataclass(frozen=True)
+class Request:
+    """A preset's models and attacks come first in each list, in the order of its lineup."""
+
+    attacks: list[Preset]
+    budgets: list[int]
+    surrogates: list[Model | EnsembleSpec]
+    targets: list[Model]
+    lineup: Lineup | None
+
+
+def read_request(options: RunOptions, surrogates: object, targets: object) -> Request:
+    """`surrogates` and `targets` are None where the user gave none."""
+    sweep = dict(options.sweep)
+    if options.eps and "eps" in sweep:
+        raise CogoError("--eps and --sweep eps both set the budget. Remove one.")
+    spellings = sweep.pop("eps", options.eps or (f"{LEVELS}/255",))
+    budgets = list(dict.fromkeys(map(budget_levels, spellings)))
+
+    lineup = _lineup(options, has_surrogates=surrogates is not None, has_sweep=bool(sweep))
+    if lineup is None:
+        attacks = sweep_attacks([parse_attack(each) for each in options.attack or ["cogo"]], sweep)
+        return Request(
+            _distinct(attacks),
+            budgets,
+            identify(() if surrogates is None else surrogates, "surrogate"),
+            identify(() if targets is None else targets, "target"),
+            None,
+        )
+
+    listed = (*lineup.experiment.attacks().values(), *(options.attack or ()))
+    own = identify(list(lineup.targets.values()), "target")
+    return Request(
+        _distinct([parse_attack(each) for each in listed]),
+        budgets,
+        identify(list(lineup.surrogates.values()), "surrogate"),
+        [*own, *(() if targets is None else identify(targets, "target"))],
+        lineup,
+    )
+
+
+def _lineup(options: RunOptions, has_surrogates: bool, has_sweep: bool) -> Lineup | None:
+    if options.preset is None:
+        if options.skip_model or options.replace:
+            raise CogoError(
+                "--skip-model and --replace change a preset's models. Add --preset, or remove them."
+            )
+        return None
+    experiment = find_experiment(options.preset)
+    if has_surrogates:
+        raise CogoError(
+            f"{experiment.name} has its own surrogates. Remove --surrogate, and change one with "
+            f"--replace {experiment.surrogates[0]}=MODEL."
+        )
+    if has_sweep:
+        raise CogoError(
+            f"{experiment.name} fixes its attacks' parameters. Remove --sweep; --attack adds rows."
+        )
+    if options.is_targeted:
+        raise CogoError(
+            f"{experiment.name} is untargeted, like the paper. Remove --targeted and "
+            "--target-class, or the preset."
+        )
+    return choose_lineup(experiment, options.skip_model, options.replace)
+
+
+def _distinct(attacks: list[Preset]) -> list[Preset]:
+    named: dict[str, Preset] = {}
+    for attack in attacks:
+        if named.setdefault(attack.name, attack).parameters() != attack.parameters():
+            raise CogoError(f"Two different attacks are called '{attack.name}'. Rename one.")
+    return list(named.values())
