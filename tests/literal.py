@@ -16,19 +16,27 @@ def enhance(x, normal, uniform, p):
     """Eq. 2 to 5. `normal` is the spectrum of the pixel noise, as the product draws it."""
     norm = "ortho" if p.dct == "orthonormal" else None
     _, height, width = x.shape
+    low, span = (-1, 2) if p.input_range == "signed" else (0, 1)
     result = np.empty_like(x)
     for c in range(3):
         noise = p.sigma * scipy.fft.idctn(normal[c], norm="ortho")
-        spectrum = scipy.fft.dctn(x[c] + noise, norm=norm)  # Eq. 2
-        energy = np.abs(spectrum) / np.abs(spectrum).max()  # Eq. 3
+        spectrum = scipy.fft.dctn(low + span * (x[c] + noise), norm=norm)  # Eq. 2
+        is_dc = np.arange(height * width).reshape(height, width) == 0
+        size = np.abs(spectrum)
+        size = {"max": size, "log": np.log1p(size), "dc": size * is_dc, "ac": size * ~is_dc}
+        energy = size[p.energy] / size[p.energy].max()  # Eq. 3
         enhanced = spectrum * (1 + p.gamma * energy)  # Eq. 4
+        mask = np.empty_like(enhanced)
         for i in range(height):
             for j in range(width):
                 r_i = p.mask_ramp + (1 - p.mask_ramp) * i / (height - 1)
                 r_j = p.mask_ramp + (1 - p.mask_ramp) * j / (width - 1)
-                enhanced[i, j] *= p.mask_floor + p.mask_spread * uniform[c, i, j] * r_i * r_j
-        result[c] = scipy.fft.idctn(enhanced, norm=norm)  # Eq. 5
-    return result
+                mask[i, j] = p.mask_floor + p.mask_spread * uniform[c, i, j] * r_i * r_j
+        if p.mask == "pixels":
+            result[c] = scipy.fft.idctn(enhanced, norm=norm) * mask
+        else:
+            result[c] = scipy.fft.idctn(enhanced * mask, norm=norm)  # Eq. 5
+    return (result - low) / span
 
 
 def mutual_information(a, b, bins):

@@ -5,16 +5,20 @@ import copy
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
 import cogo_runtime as cogo
 from cogo_runtime.attacks.budget import budget_levels
-from cogo_runtime.attacks.presets import Cogo, parse_attack
+from cogo_runtime.attacks.presets import PRESETS, parse_attack
 from support import CLASSES, DISTILLED, make_images, normalise, tiny_vit
 
-METHODS = ["noise", "mim:steps=3", "cogo:steps=3,samples=3", "cogo-literal:steps=3,samples=3"]
+METHODS = [
+    "noise",
+    *(f"{name}:steps=3" for name in ("mim", "pgd", "dim", "tim", "tgr", "pna", "att")),
+    *(f"{n}:steps=3,samples=3" for n in ("cogo", "cogo-literal", "gns-hfa", "ssa", "bsr", "sini")),
+]
 QUICK = "cogo:steps=2,samples=2"
 MODEL = tiny_vit(DISTILLED)
 PIXELS = make_images(5)
@@ -29,7 +33,9 @@ def predict(model, pixels):
     return model(normalise(model, pixels / 255)).argmax(1)
 
 
-@given(method=st.sampled_from(METHODS), levels=st.integers(1, 64), seed=st.integers())
+@pytest.mark.parametrize("method", METHODS)
+@settings(max_examples=6)
+@given(levels=st.integers(1, 64), seed=st.integers())
 def test_the_budget_is_kept_and_used(method, levels, seed):
     adversarial = attack(method=method, eps=levels / 255, seed=seed)
     assert (adversarial.int() - PIXELS).abs().max() == levels
@@ -77,19 +83,38 @@ def test_images_do_not_share_random_numbers():
     assert 0.45 < (first == second).float().mean() < 0.55
 
 
-@pytest.mark.parametrize("parameter", Cogo.model_fields)
-def test_every_parameter_changes_the_result(parameter):
-    special = {"steps": 3, "samples": 3, "pairs": 9, "bins": 3, "dct": "orthonormal", "beta_mi": 1}
-    base = {"steps": 2, "samples": 2, "pairs": 60, "alpha": 0.3}
-    results = []
-    for settings in (base, base | {parameter: special.get(parameter, 0.25)}):
+OTHER_VALUES = {
+    **{"steps": 3, "samples": 3, "pairs": 9, "bins": 3, "beta_mi": 1, "blocks": 2, "degrees": 5},
+    **{"dct": "orthonormal", "energy": "log", "mask": "pixels", "input_range": "signed"},
+    **{"enhancement": "off", "sites": "qkv+mlp", "resampling": "nearest", "kernel_size": 5},
+    **{"view": "bsr", "rule": "tgr", "loss": "logit", "gradient": "through-view", "patch_size": 4},
+    **{"suppression": "off", "patch_spread": 0.9, "patch_floor": 0.1, "momentum": 0.6},
+}
+
+
+@pytest.mark.parametrize("method", sorted(PRESETS.keys() - {"noise", "cogo-literal"}))
+def test_every_parameter_changes_the_result(method):
+    preset = PRESETS[method]()
+    base = {"steps": 2, "samples": 2, "pairs": 60, "alpha": 0.3, "patch_size": 8}
+    base = {key: value for key, value in base.items() if preset.takes(key)}
+
+    def result(settings):
         text = ",".join(f"{key}={value}" for key, value in settings.items())
-        results.append(attack(method=f"cogo:{text}", precision="fp32"))
-    assert not torch.equal(*results)
+        return attack(method=f"{method}:{text}", precision="fp32")
+
+    for parameter in filter(preset.takes, PRESETS[method].model_fields):
+        own = {"steps": 2, "samples": 2} if parameter == "suppression" else base
+        changed = own | {parameter: OTHER_VALUES.get(parameter, 0.2)}
+        assert not torch.equal(result(changed), result(own)), parameter
+
+
+def test_cogo_without_either_part_is_mim_with_its_step():
+    bare = attack(method="cogo:enhancement=off,suppression=off,samples=1")
+    assert torch.equal(bare, attack(method="mim:step_scale=1.5"))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-@pytest.mark.parametrize("method", ["mim", "cogo:samples=4"])
+@pytest.mark.parametrize("method", ["mim", "cogo:samples=4", "att", "tgr", "gns-hfa:samples=4"])
 def test_attacks_fool_their_surrogate_far_more_than_noise(method, precision):
     pixels = make_images(20)
     fooled = [
@@ -135,11 +160,14 @@ def test_a_surrogate_that_cannot_be_attacked_is_refused(before, after, cause):
         attack(surrogate=nn.Sequential(Apply(before), MODEL, Apply(after)))
 
 
-def test_the_callers_module_images_and_generator_are_left_as_found():
+@pytest.mark.parametrize("method", METHODS)
+def test_the_callers_module_images_and_generator_are_left_as_found(method):
     model = tiny_vit(drop_rate=0.5).train()
     before, pixels, state = copy.deepcopy(model), PIXELS.clone(), torch.get_rng_state()
-    attack(pixels, surrogate=model, precision="bf16")
+    attack(pixels, surrogate=model, method=method, precision="bf16")
     assert repr(model) == repr(before)
+    assert [vars(x).keys() for x in model.modules()] == [vars(x).keys() for x in before.modules()]
+    assert model.blocks[0].attn.fused_attn == before.blocks[0].attn.fused_attn
     torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
     assert all(layer.training and not layer._forward_hooks for layer in model.modules())
     assert all(weight.requires_grad and weight.grad is None for weight in model.parameters())
@@ -206,8 +234,8 @@ def test_other_sizes_are_attacked_through_a_resize():
         ({"images": "cat.png"}, "tensor or a NumPy array"),
         ({"labels": [0, 1]}, "each of the 5 images"),
         ({"labels": LABELS + 0.5}, "integer class index"),
-        ({"labels": [0, 0, 0, 0, CLASSES]}, "Label 10 is out of range"),
-        ({"labels": [0, 0, 0, 0, -1]}, "Label -1 is out of range"),
+        ({"labels": [0, 0, 0, 0, CLASSES]}, "Label 10 in labels is out of range"),
+        ({"labels": [0, 0, 0, 0, -1]}, "Label -1 in labels is out of range"),
         ({"eps": 8}, "write 8/255"),
         ({"eps": -0.1}, "out of range"),
         ({"eps": 0.001}, "below one grey level"),
@@ -215,7 +243,10 @@ def test_other_sizes_are_attacked_through_a_resize():
         ({"eps": float("nan")}, "finite"),
         ({"method": "cgo"}, "Did you mean 'cogo'"),
         ({"method": "cogo:gama=1"}, "Did you mean 'gamma'"),
-        ({"method": "mim:samples=2"}, "unknown setting 'samples'"),
+        ({"method": "mim:samples=2"}, "would all be the same"),
+        ({"method": "cogo:enhancement=off,gamma=2"}, "gamma changes nothing"),
+        ({"method": "cogo:sites=qkv+ffn"}, "some of qkv, attention, proj, mlp"),
+        ({"method": "tim:kernel_size=4"}, "should be odd"),
         ({"method": "cogo:steps=0"}, "greater than or equal to 1"),
         ({"method": "cogo:steps=1,steps=2"}, "repeated"),
         ({"method": "cogo:gamma"}, "key=value"),

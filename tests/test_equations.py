@@ -1,5 +1,7 @@
 """CE, IS and whole attacks against the literal equations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,10 +12,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import literal
 from cogo_runtime.attacks import suppression
+from cogo_runtime.attacks.cogo import Cogo
 from cogo_runtime.attacks.gradient import draw_noise, sample_gradients
 from cogo_runtime.attacks.loop import attack_images
 from cogo_runtime.attacks.losses import cross_entropy
-from cogo_runtime.attacks.presets import Cogo, parse_attack
+from cogo_runtime.attacks.method import State
+from cogo_runtime.attacks.presets import PRESETS, parse_attack
 from cogo_runtime.attacks.randomness import ImageRandomness
 from cogo_runtime.surrogate.sites import Site
 from support import CPU, DISTILLED, make_images, make_surrogate, normalise, relative_error, tiny_vit
@@ -33,7 +37,14 @@ def rule_of(preset, kind):
 
 
 def test_defaults_are_the_specified_constants():
-    specified = {
+    no_extras = {"view": "none", "rule": "none", "loss": "cross-entropy"}
+    specified = no_extras | {
+        "enhancement": "on",
+        "suppression": "on",
+        "sites": "qkv",
+        "energy": "max",
+        "mask": "spectrum",
+        "input_range": "unit",
         "steps": 10,
         "samples": 20,
         "step_scale": 1.5,
@@ -57,7 +68,8 @@ def test_defaults_are_the_specified_constants():
     assert parse_attack("cogo").model_dump() == specified
     undamped = {"distillation": "adaptive", "attention_damping": 1, "mlp_damping": 1}
     assert parse_attack("cogo-literal").model_dump() == specified | undamped
-    assert parse_attack("mim").model_dump() == {"steps": 10, "step_scale": 1, "momentum": 1}
+    loop = {"steps": 10, "samples": 1, "step_scale": 1, "momentum": 1}
+    assert parse_attack("mim").model_dump() == no_extras | loop
 
 
 @given(
@@ -72,6 +84,9 @@ def test_defaults_are_the_specified_constants():
         mask_spread=st.floats(0, 2),
         mask_ramp=st.floats(0, 1),
         dct=st.sampled_from(["unnormalised", "orthonormal"]),
+        energy=st.sampled_from(["max", "log", "dc", "ac"]),
+        mask=st.sampled_from(["spectrum", "pixels"]),
+        input_range=st.sampled_from(["unit", "signed"]),
     ),
 )
 def test_commonality_enhancement(seed, height, width, preset):
@@ -79,7 +94,7 @@ def test_commonality_enhancement(seed, height, width, preset):
     images = random(seed, 2, 3, height, width).sigmoid()
     generator = torch.Generator().manual_seed(seed)
     draws = torch.stack([view.draw(generator, 2, images.shape[1:]) for _ in images]).double()
-    actual = view(images[:, None], draws)
+    actual = view(images[:, None], draws, None)
     for image, sample in np.ndindex(2, 2):
         expected = literal.enhance(images[image].numpy(), *draws[image, sample].numpy(), preset)
         np.testing.assert_allclose(actual[image, sample], expected, atol=1e-10)
@@ -155,11 +170,10 @@ def test_loss_is_cross_entropy(seed):
 def literal_samples(model, surrogate, preset, noise, image, x, label):
     attack = preset.build()
     index = attack.rules.index(rule_of(preset, suppression.RedundancySuppression))
-    qkv_sites = [n for n, site in enumerate(surrogate.sites) if site.kind == "qkv"]
     gradients = []
     for sample in range(preset.samples):
         view = literal.enhance(x, *noise.views[0][image, sample].double().numpy(), preset)
-        draws = noise.rules[index][image, sample, qkv_sites].tolist()
+        draws = noise.rules[index][image, sample].tolist()
         gradients.append(literal.edited_gradient(model, view, label, draws, preset))
     return np.stack(gradients)
 
@@ -180,7 +194,7 @@ def test_a_steps_gradient_on_every_path(method, architecture, dtype, tolerance):
     wide = torch.promote_types(dtype, torch.float32)
     noise = type(noise)((noise.views[0].to(wide),), noise.rules)
 
-    actual = sample_gradients(attack, surrogate, pixels.to(wide) / 255, labels, noise, 2)
+    actual = sample_gradients(attack, surrogate, pixels.to(wide) / 255, labels, noise, 2).image
     no_suppression = preset.model_copy(update={"alpha": 0.0})
     for image in range(2):
         arguments = noise, image, pixels[image].numpy() / 255, int(labels[image])
@@ -226,20 +240,22 @@ def test_whole_mim_attack():
         ).mean() < 0.002
 
 
-@pytest.mark.parametrize("method", ["cogo", "cogo-literal"])
+@pytest.mark.parametrize("method", sorted(PRESETS.keys() - {"noise", "mim", "pgd"}))
 def test_views_and_rules_stay_on_the_device(method):
     """Meta tensors hold no values, so any trip to the host raises."""
     attack = parse_attack(method).build()
-    gradient = torch.empty(4, 18, 12, device="meta", dtype=torch.bfloat16)
     for rule in attack.rules:
-        edited = rule(gradient, SITE, torch.empty(4, rule.draws, device="meta"))
-        assert (edited.shape, edited.dtype, edited.is_meta) == (
-            gradient.shape,
-            gradient.dtype,
-            True,
-        )
-    images, draws = (torch.empty(2, *s, 3, 8, 8, device="meta") for s in ((1,), (5, 2)))
-    assert attack.views[0](images, draws).shape == (2, 5, 3, 8, 8)
+        shape = (4, 18, 18, 2) if rule.kind == "attention" else (4, 18, 12)
+        gradient = torch.empty(shape, device="meta", dtype=torch.bfloat16)
+        site, draws = replace(SITE, kind=rule.kind), torch.empty(4, rule.draws, device="meta")
+        edited = rule.for_pass()(gradient, site, draws)
+        assert (edited.shape, edited.dtype, edited.is_meta) == (shape, gradient.dtype, True)
+    images = torch.empty(2, 5, 3, 32, 32, device="meta")
+    state = State(images[:, :1], images[:, :1], 1, {SITE: torch.empty(2, 17, device="meta")})
+    for view in attack.views:
+        draws = torch.stack([view.draw(torch.Generator(), 5, images.shape[2:])] * 2).to("meta")
+        viewed = view(images, draws, state)
+        assert (viewed.shape, viewed.is_meta) == (images.shape, True)
 
 
 def test_a_gradient_pass_reads_no_value_on_the_host():

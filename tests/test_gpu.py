@@ -1,5 +1,7 @@
 """The CUDA path against the CPU's."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -13,19 +15,26 @@ pytestmark = pytest.mark.gpu
 CUDA = torch.device("cuda", 0)
 
 
-def test_the_gradient_equals_the_cpus_and_never_waits_for_the_device():
-    attack = parse_attack("cogo:samples=2,pairs=60,alpha=0.3,distillation=adaptive").build()
+@pytest.mark.parametrize(
+    "method",
+    [
+        "cogo:pairs=60,alpha=0.3,distillation=adaptive",
+        *("att", "bsr", "dim:view=tim,rule=tgr", "gns-hfa", "pna", "sini"),
+    ],
+)
+def test_the_gradient_equals_the_cpus_and_never_waits_for_the_device(method):
+    attack = replace(parse_attack(method).build(), samples=2)
     model, pixels, labels = tiny_vit(DISTILLED), make_images(2), torch.tensor([3, 7])
     on_cpu, on_gpu = make_surrogate(model), make_surrogate(model, device=CUDA)
     noise = draw_noise(attack, on_cpu, ImageRandomness(pixels, 0, CPU), 0, pixels.shape[1:])
-    expected = sample_gradients(attack, on_cpu, pixels / 255, labels, noise, 2)
+    expected = sample_gradients(attack, on_cpu, pixels / 255, labels, noise, 2).image
 
     moved = Noise(*(tuple(x.to(CUDA) for x in part) for part in (noise.views, noise.rules)))
     arguments = attack, on_gpu, pixels.to(CUDA) / 255, labels.to(CUDA), moved, 2
     sample_gradients(*arguments)  # the first call uploads the DCT matrices
     torch.cuda.set_sync_debug_mode("error")
     try:
-        actual = sample_gradients(*arguments)
+        actual = sample_gradients(*arguments).image
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert relative_error(actual.cpu(), expected) < 1e-3

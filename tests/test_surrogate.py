@@ -1,5 +1,6 @@
 """Gradient sites, and that the tuned model is the user's model."""
 
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -12,8 +13,8 @@ import cogo_runtime as cogo
 from cogo_runtime.attacks.losses import cross_entropy
 from cogo_runtime.attacks.suppression import AttentionDamping
 from cogo_runtime.surrogate import kernels
+from cogo_runtime.surrogate.architectures import find_sites
 from cogo_runtime.surrogate.precision import resolve_precision
-from cogo_runtime.surrogate.sites import find_sites
 from support import (
     CLASSES,
     CPU,
@@ -64,7 +65,7 @@ def test_every_site_fires_once_and_the_gradient_is_autograds(name, arguments, qk
 
     def recorder(site):
         def record(gradient):
-            assert gradient.ndim == 3
+            assert gradient.ndim == (4 if site.kind == "attention" else 3)
             assert len(gradient) == 2
             assert gradient.any()
             fired.append(site)
@@ -75,7 +76,9 @@ def test_every_site_fires_once_and_the_gradient_is_autograds(name, arguments, qk
     result = surrogate.gradient(
         images, LABELS, cross_entropy, {s: recorder(s) for s in surrogate.sites}
     )
-    assert len(fired) == len(set(fired))
+    # Differential attention has two maps in one layer.
+    maps = 2 if name.startswith(("vit_dwee", "vit_dpwee")) else 1
+    assert Counter(fired) == {s: maps if s.kind == "attention" else 1 for s in surrogate.sites}
     assert [sum(site.kind == kind for site in fired) for kind in ("qkv", "mlp")] == [
         qkv_sites,
         mlp_sites,
@@ -139,7 +142,7 @@ def test_exposed_qkv_gradients_are_autograds(name):
     for block in model.blocks:
         block.attn.qkv.register_forward_hook(lambda layer, inputs, output: outputs.append(output))
     loss = F.cross_entropy(model(normalise(model, images)), LABELS, reduction="sum")
-    for ours, expected in zip(actual, torch.autograd.grad(loss, outputs), strict=True):
+    for ours, expected in zip(actual.values(), torch.autograd.grad(loss, outputs), strict=True):
         assert relative_error(ours, expected) < 1e-4
 
 
@@ -190,7 +193,7 @@ def test_a_site_that_never_fires_is_an_error():
             lambda: nn.Sequential(nn.Flatten(), nn.Linear(3072, 9), nn.ELU(inplace=True)),
             "no such layer",
         ),
-        (lambda: tiny_vit("cait_xxs24_224"), "TalkingHeadAttn"),
+        (lambda: tiny_vit("beit_base_patch16_224"), "sites of its Attention are not known"),
     ],
 )
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")

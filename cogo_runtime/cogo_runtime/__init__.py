@@ -8,15 +8,38 @@ from cogo_runtime.version import __version__
 
 if TYPE_CHECKING:
     from cogo_runtime.api import attack, evaluate, score
+    from cogo_runtime.attacks.method import Attack, Rule, View
+    from cogo_runtime.attacks.preset import GradientPreset
+    from cogo_runtime.attacks.presets import build_attack
     from cogo_runtime.report.results import Report, load_report
 
-__all__ = ["CogoError", "Report", "__version__", "attack", "evaluate", "load_report", "score"]
+_MODULES = {
+    "api": ("attack", "evaluate", "score"),
+    "attacks.method": ("Attack", "Rule", "View"),
+    "attacks.preset": ("GradientPreset",),
+    "attacks.presets": ("build_attack",),
+    "report.results": ("Report", "load_report"),
+}
+
+__all__ = [
+    "Attack",
+    "CogoError",
+    "GradientPreset",
+    "Report",
+    "Rule",
+    "View",
+    "__version__",
+    "attack",
+    "build_attack",
+    "evaluate",
+    "load_report",
+    "score",
+]
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use: PyTorch takes seconds to load, and `cogo --help` needs none of it.
-    if name in ("attack", "evaluate", "score"):
-        return getattr(import_module("cogo_runtime.api"), name)
-    if name in ("Report", "load_report"):
-        return getattr(import_module("cogo_runtime.report.results"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"cogo_runtime.{module}"), name)
     raise AttributeError(f"module 'cogo_runtime' has no attribute '{name}'")

@@ -1,15 +1,18 @@
 """An attack's gradient: its views and rules around the surrogate's backward pass."""
 
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from cogo_runtime.attacks.method import Attack, Rule
+from cogo_engine.errors import CogoError
+from cogo_runtime.attacks.method import Attack, Rule, SiteEdit, State, View
 from cogo_runtime.attacks.randomness import ImageRandomness
-from cogo_runtime.surrogate.model import Surrogate
-from cogo_runtime.surrogate.sites import Site
+from cogo_runtime.surrogate.model import Gradients, Surrogate
+from cogo_runtime.surrogate.sites import Edit, Site
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class Noise:
 
     views: tuple[Tensor, ...]
     rules: tuple[Tensor, ...]
-    """[image, sample, site, draw]"""
+    """[image, sample, site of the rule's kind, draw]"""
 
     def samples(self, start: int, stop: int) -> "Noise":
         return Noise(
@@ -31,46 +34,114 @@ def draw_noise(
     attack: Attack, surrogate: Surrogate, randomness: ImageRandomness, step: int, shape: torch.Size
 ) -> Noise:
     def for_rule(rule: Rule, generator: torch.Generator) -> Tensor:
-        size = (attack.samples, len(surrogate.sites), rule.draws)
+        size = (attack.samples, len(surrogate.sites_of(rule.kind)), rule.draws)
         return torch.rand(size, generator=generator, device=generator.device)
 
-    # A stream for each kind of part, so that switching one part off leaves the others' draws.
     views = (
-        [view.draw(g, attack.samples, shape) for g in randomness.generators(step, _kind(view))]
-        for view in attack.views
+        [view.draw(g, attack.samples, shape) for g in randomness.generators(step, *stream)]
+        for view, stream in zip(attack.views, _streams(attack.views), strict=True)
     )
     rules = (
-        [for_rule(rule, g) for g in randomness.generators(step, _kind(rule))]
-        for rule in attack.rules
+        [for_rule(rule, g) for g in randomness.generators(step, *stream)]
+        for rule, stream in zip(attack.rules, _streams(attack.rules), strict=True)
     )
     return Noise(tuple(map(torch.stack, views)), tuple(map(torch.stack, rules)))
 
 
-def _kind(part: object) -> str:
-    return type(part).__name__
+def _streams(parts: Sequence[View | Rule]) -> Iterator[tuple[str, ...]]:
+    """A stream for each kind of part, so that switching one part off leaves the others' draws."""
+    uses: Counter[tuple[str, ...]] = Counter()
+    for part in parts:
+        stream = (type(part).__name__, *([part.kind] if isinstance(part, Rule) else []))
+        yield (*stream, *["again"] * uses[stream])
+        uses[stream] += 1
 
 
 def sample_gradients(
-    attack: Attack, surrogate: Surrogate, images: Tensor, labels: Tensor, noise: Noise, samples: int
-) -> Tensor:
-    """The gradients of `samples` views of each image, [image, sample, 3, H, W], in one pass."""
-    inputs = images[:, None]
-    for view, draws in zip(attack.views, noise.views, strict=True):
-        inputs = view(inputs, draws)
-    inputs = inputs.expand(-1, samples, -1, -1, -1).flatten(0, 1)
+    attack: Attack,
+    surrogate: Surrogate,
+    images: Tensor,
+    labels: Tensor,
+    noise: Noise,
+    samples: int,
+    state: State | None = None,
+    expose_qkv: bool = False,
+) -> Gradients:
+    """One pass over `samples` views of each image. Its `image` is [image, sample, 3, H, W].
 
-    def apply_rules(index: int, site: Site, gradient: Tensor) -> Tensor:
-        for rule, draws in zip(attack.rules, noise.rules, strict=True):
-            if rule.kind == site.kind:
-                gradient = rule(gradient, site, draws[:, :, index].flatten(0, 1))
+    Without `state`, the images are clean ones at the attack's first step.
+    """
+    state = state or first_state(attack, surrogate, images, noise)
+    with torch.enable_grad():
+        source, inputs = _apply_views(attack, images, noise, samples, state)
+    repeated_labels = labels[:, None].expand(-1, samples).flatten()
+    edits = _edits(attack, surrogate, noise)
+    result = surrogate.gradient(
+        inputs.flatten(0, 1), repeated_labels, attack.loss, edits, expose_qkv
+    )
+    gradient = result.image.unflatten(0, (len(images), samples))
+    if source is not None:
+        (gradient,) = torch.autograd.grad(inputs, source, gradient)
+    return replace(result, image=gradient)
+
+
+def first_state(attack: Attack, surrogate: Surrogate, clean: Tensor, noise: Noise) -> State:
+    """Costs one pass, with the rules at work, if a view needs the attribution."""
+    state = State(clean[:, None], torch.zeros_like(clean[:, None]), 1 / attack.steps)
+    if not attack.needs_attribution:
+        return state
+    result = surrogate.gradient(
+        clean,
+        clean.new_zeros(len(clean), dtype=torch.int64),
+        lambda logits, _labels: logits.sum(1),
+        _edits(attack, surrogate, noise.samples(0, 1)),
+        expose_attribution=True,
+    )
+    return replace(state, attribution=result.attribution)
+
+
+def _apply_views(
+    attack: Attack, images: Tensor, noise: Noise, samples: int, state: State
+) -> tuple[Tensor | None, Tensor]:
+    """The input of the first differentiated view, if there is one, and the model's input."""
+    shape = (len(images), samples, *images.shape[1:])
+    source, inputs = None, images[:, None]
+    pairs = zip(attack.views, noise.views, strict=True)
+    for view, draws in sorted(pairs, key=lambda pair: pair[0].stage):
+        if view.differentiated and source is None:
+            source = inputs = inputs.detach().expand(shape).requires_grad_()
+        viewed = view(inputs if view.differentiated else inputs.detach(), draws, state)
+        if viewed.shape not in (shape, inputs.shape):
+            raise CogoError(
+                f"{type(view).__name__} returned shape {list(viewed.shape)}, but a view must "
+                f"return [image, sample, 3, height, width], here {list(shape)}."
+            )
+        if view.differentiated and not viewed.requires_grad:
+            raise CogoError(
+                f"No gradient passes through {type(view).__name__}. Set `differentiated = False` "
+                "on it, to take the gradient at the transformed image."
+            )
+        passes_unchanged = source is not None and not view.differentiated
+        inputs = viewed + (inputs - inputs.detach()) if passes_unchanged else viewed
+    return source, inputs.expand(shape)
+
+
+def _edits(attack: Attack, surrogate: Surrogate, noise: Noise) -> dict[Site, Edit]:
+    stacks: dict[Site, list[tuple[SiteEdit, Tensor]]] = defaultdict(list)
+    for rule, draws in zip(attack.rules, noise.rules, strict=True):
+        edit, by_site = rule.for_pass(), draws.flatten(0, 1).unbind(1)
+        for site, own_draws in zip(surrogate.sites_of(rule.kind), by_site, strict=True):
+            stacks[site].append((edit, own_draws))
+
+    def apply_rules(site: Site, gradient: Tensor) -> Tensor:
+        for edit, draws in stacks[site]:
+            edited = edit(gradient, site, draws)
+            if not isinstance(edited, Tensor) or edited.shape != gradient.shape:
+                raise CogoError(
+                    f"A rule of {attack.name} did not return a tensor of the shape that it was "
+                    f"given, {list(gradient.shape)}. Return the edited gradient."
+                )
+            gradient = edited.to(gradient.dtype)
         return gradient
 
-    kinds = {rule.kind for rule in attack.rules}
-    edits = {
-        site: partial(apply_rules, index, site)
-        for index, site in enumerate(surrogate.sites)
-        if site.kind in kinds
-    }
-    repeated_labels = labels[:, None].expand(-1, samples).flatten()
-    gradient = surrogate.gradient(inputs, repeated_labels, attack.loss, edits).image
-    return gradient.unflatten(0, (len(images), samples))
+    return {site: partial(apply_rules, site) for site in stacks}

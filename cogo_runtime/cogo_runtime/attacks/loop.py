@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from cogo_engine.errors import CogoError
-from cogo_runtime.attacks.gradient import draw_noise, sample_gradients
+from cogo_runtime.attacks.gradient import draw_noise, first_state, sample_gradients
 from cogo_runtime.attacks.method import Attack
 from cogo_runtime.attacks.randomness import ImageRandomness
 from cogo_runtime.surrogate.model import Surrogate
@@ -22,15 +23,21 @@ def attack_images(
     seed: int,
     batch_size: int,
     on_passes: Callable[[int], object] = lambda passes: None,
+    *,
+    targeted: bool = False,
 ) -> Tensor:
     """uint8 images to uint8 images that differ by at most `levels` grey levels.
 
     Without labels, the attack moves each image away from the surrogate's own prediction.
+    A `targeted` one moves it towards its label instead.
     `batch_size` counts the inputs of one pass: images times samples.
     """
     adversarial = images.clone()
     if levels == 0:
         return adversarial
+    if targeted:
+        loss = attack.loss
+        attack = replace(attack, loss=lambda logits, goals: -loss(logits, goals))
     samples_per_pass = math.ceil(attack.samples / math.ceil(attack.samples / batch_size))
     images_per_pass = max(1, batch_size // attack.samples)
     for start in range(0, len(images), images_per_pass):
@@ -69,26 +76,48 @@ def _perturb(
     delta, momentum = torch.zeros_like(clean), torch.zeros_like(clean)
     if attack.start:
         delta = eps * torch.stack([attack.start(g, shape) for g in randomness.generators("start")])
+        delta = _project(delta, clean, eps)
+    largest = clean.new_zeros(len(clean))
 
     for step in range(attack.steps):
+        step_size = attack.step_scale * eps / attack.steps
         noise = draw_noise(attack, surrogate, randomness, step, shape)
+        if step == 0:
+            state = first_state(attack, surrogate, clean, noise)
+            on_passes(len(clean) * attack.needs_attribution)
+        lookahead = step_size * attack.momentum * momentum[:, None]
+        state = replace(state, lookahead=lookahead, progress=(step + 1) / attack.steps)
+
         current = clean + delta  # Eq. 1
         gradient = torch.zeros_like(clean)
         for start in range(0, attack.samples, samples_per_pass):
             count = min(samples_per_pass, attack.samples - start)
             part = noise.samples(start, start + count)
+            result = sample_gradients(attack, surrogate, current, labels, part, count, state)
             # Added one at a time, so that rounding does not depend on the batch size.
-            for each in sample_gradients(attack, surrogate, current, labels, part, count).unbind(1):
+            for each in result.image.unbind(1):
                 gradient += each
             on_passes(len(clean) * count)
+        largest = largest.maximum(gradient.abs().amax((1, 2, 3)))
+        if attack.norm_weight:
+            gradient += attack.samples * attack.norm_weight * _unit_length(delta)
 
         momentum = attack.momentum * momentum + _unit_mean_magnitude(gradient)
-        delta = delta + attack.step_scale * eps / attack.steps * momentum.sign()
-        delta = (clean + delta.clamp(-eps, eps)).clamp(0, 1) - clean
+        delta = _project(delta + step_size * momentum.sign(), clean, eps)
 
     if attack.steps:
-        _check_gradients(momentum, surrogate)
+        _check_gradients(largest, attack, surrogate)
     return delta
+
+
+def _project(delta: Tensor, clean: Tensor, eps: float) -> Tensor:
+    return (clean + delta.clamp(-eps, eps)).clamp(0, 1) - clean
+
+
+def _unit_length(delta: Tensor) -> Tensor:
+    """The gradient of each image's L2 norm, and 0 at 0."""
+    length = delta.square().sum(3, keepdim=True).sum((1, 2), keepdim=True).sqrt()
+    return delta / length.clamp_min(torch.finfo(delta.dtype).tiny)
 
 
 def _unit_mean_magnitude(gradient: Tensor) -> Tensor:
@@ -97,14 +126,13 @@ def _unit_mean_magnitude(gradient: Tensor) -> Tensor:
     return gradient / magnitude.clamp_min(torch.finfo(gradient.dtype).tiny)
 
 
-def _check_gradients(momentum: Tensor, surrogate: Surrogate) -> None:
+def _check_gradients(largest: Tensor, attack: Attack, surrogate: Surrogate) -> None:
     """An image that was never really attacked would make every target look robust."""
-    largest = momentum.abs().amax((1, 2, 3))
     if not (largest.isfinite() & (largest > 0)).all():
         raise CogoError(
-            f"{surrogate.name} gave a zero, NaN or infinite gradient, so an image could not be "
-            "attacked. Try --precision fp32, and check the surrogate's weights and that its "
-            "forward does not round its input."
+            f"{surrogate.name} gave a zero, NaN or infinite gradient under {attack.name}, so an "
+            "image could not be attacked. Try --precision fp32, and check the attack's parameters, "
+            "the surrogate's weights, and that its forward does not round its input."
         )
 
 

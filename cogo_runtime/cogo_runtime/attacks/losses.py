@@ -15,3 +15,8 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     lead = logits.gather(1, true_class).squeeze(1) - rivals
     excess = (lead - _LARGEST_LEAD).clamp_min(0).detach()
     return -F.logsigmoid(lead - excess)
+
+
+def negative_logit(logits: Tensor, labels: Tensor) -> Tensor:
+    """Never saturates, which suits targeted attacks."""
+    return -logits.gather(1, labels[:, None]).squeeze(1)

@@ -1,169 +1,82 @@
-"""The named attacks and their parameters."""
+"""Finds an attack by its name."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
-from itertools import product
-from typing import Annotated, ClassVar, Literal
+from typing import Any
 
-from pydantic import Field
+from pydantic import PrivateAttr
 
-from cogo_engine.errors import CogoError, suggestion
-from cogo_runtime.attacks.method import Attack, Rule
-from cogo_runtime.attacks.randomness import random_signs
-from cogo_runtime.attacks.spectrum import (
-    CommonalityEnhancement,
-    DctScaling,
-    Energy,
-    InputRange,
-    MaskDomain,
+from cogo_engine.errors import CogoError
+from cogo_runtime.attacks import baselines
+from cogo_runtime.attacks.cogo import Cogo, CogoLiteral
+from cogo_runtime.attacks.identity import attack_hash
+from cogo_runtime.attacks.method import Attack, Rule, View
+from cogo_runtime.attacks.parts import find
+from cogo_runtime.attacks.preset import GradientPreset, Preset
+
+__all__ = ["PRESETS", "Preset", "build_attack", "find_preset", "parse_attack"]
+
+_BUILT_IN: tuple[type[Preset], ...] = (
+    *(Cogo, CogoLiteral, baselines.Att, baselines.GnsHfa, baselines.Tgr, baselines.Pna),
+    *(baselines.Ssa, baselines.Bsr, baselines.Sini, baselines.Dim, baselines.Tim),
+    *(baselines.Mim, baselines.Pgd, baselines.RandomNoise),
 )
-from cogo_runtime.attacks.suppression import (
-    AttentionDamping,
-    DistillationSuppression,
-    MlpDamping,
-    RedundancySuppression,
-)
-from cogo_runtime.settings import Number, Settings
-from cogo_runtime.surrogate.model import Surrogate
-
-NonNegative = Annotated[Number, Field(ge=0, le=1000)]
-Share = Annotated[Number, Field(ge=0, le=1)]
-StepScale = Annotated[Number, Field(gt=0, le=1000)]
+PRESETS = {preset.method: preset for preset in _BUILT_IN}
 
 
-class Preset(Settings):
-    """A subclass's fields are the attack's parameters, and its docstring is shown to users."""
+class _Assembled(Preset):
+    """An attack that a user put together in Python."""
 
-    method: ClassVar[str]
+    method = "python"
+    _attack: Attack = PrivateAttr()
 
     @property
     def name(self) -> str:
-        """The method with the parameters that differ from its defaults, in one fixed spelling."""
-        changed = sorted(self.model_dump(exclude_defaults=True).items())
-        settings = ",".join(f"{key}={str(value).removesuffix('.0')}" for key, value in changed)
-        return f"{self.method}:{settings}" if settings else self.method
+        return self._attack.name
 
-    def check_applies(self, surrogates: Sequence[Surrogate]) -> None:
-        for rule, surrogate in product(self.build().rules, surrogates):
-            surrogate.require_sites(rule.kind, self.name)
-
-    @abstractmethod
-    def build(self) -> Attack: ...
-
-
-class RandomNoise(Preset):
-    """Random signs at the full budget: the control that an attack must beat."""
-
-    method = "noise"
+    def parameters(self) -> dict[str, Any]:
+        return _loop_settings(self._attack) | {"code": attack_hash(self._attack)}
 
     def build(self) -> Attack:
-        return Attack(self.name, steps=0, start=random_signs)
+        return self._attack
 
 
-class Mim(Preset):
-    """The momentum iterative method (MI-FGSM)."""
-
-    method = "mim"
-    steps: Annotated[int, Field(ge=1, le=10_000)] = 10
-    step_scale: StepScale = 1.0
-    momentum: Share = 1.0
-
-    def build(self) -> Attack:
-        return Attack(self.name, self.steps, step_scale=self.step_scale, momentum=self.momentum)
+def _loop_settings(attack: Attack) -> dict[str, Any]:
+    return {key: getattr(attack, key) for key in ("steps", "samples", "step_scale", "momentum")}
 
 
-class Cogo(Mim):
-    """Commonality enhancement and individuality suppression, with attention and MLP damping."""
-
-    method = "cogo"
-    step_scale: StepScale = 1.5
-    samples: Annotated[int, Field(ge=1, le=1000)] = 20
-    gamma: Annotated[Number, Field(ge=-1000, le=1000)] = 1.0
-    sigma: Share = 16 / 255
-    mask_floor: NonNegative = 0.5
-    mask_spread: NonNegative = 1.0
-    mask_ramp: NonNegative = 0.5
-    dct: DctScaling = "unnormalised"
-    energy: Energy = "max"
-    mask: MaskDomain = "spectrum"
-    input_range: InputRange = "unit"
-    pairs: Annotated[int, Field(ge=0, le=1000)] = 5
-    alpha: NonNegative = 0.1
-    beta_mi: NonNegative = 0.5
-    beta_corr: NonNegative = 0.7
-    bins: Annotated[int, Field(ge=2, le=100)] = 10
-    min_weight: Share = 0.1
-    distillation: Share | Literal["adaptive"] = 0.1
-    attention_damping: Share = 0.5
-    mlp_damping: Share = 0.5
-
-    def check_applies(self, surrogates: Sequence[Surrogate]) -> None:
-        super().check_applies(surrogates)
-        distilled = any(site.distillation_token for each in surrogates for site in each.sites)
-        if "distillation" in self.model_dump(exclude_defaults=True) and not distilled:
+def _assembled(attack: Attack) -> Preset:
+    if attack.steps:
+        # The view stands for the attack's own, so that only the ranges are checked.
+        baselines.Dim.parse(_loop_settings(attack), f"Attack '{attack.name}'")
+    for parts, base in ((attack.views, View), (attack.rules, Rule)):
+        if not isinstance(parts, list | tuple) or not all(isinstance(p, base) for p in parts):
             raise CogoError(
-                f"{self.name}: no surrogate has a distillation token, so `distillation` would "
-                "change nothing. Remove it, or use a distilled DeiT."
+                f"Attack '{attack.name}': its {base.__name__.lower()}s should be a tuple of "
+                f"instances of cogo_runtime.{base.__name__}."
             )
-
-    def build(self) -> Attack:
-        view = CommonalityEnhancement(
-            self.gamma,
-            self.sigma,
-            self.mask_floor,
-            self.mask_spread,
-            self.mask_ramp,
-            self.dct,
-            self.energy,
-            self.mask,
-            self.input_range,
-        )
-        rules: list[Rule] = []
-        if self.attention_damping != 1:
-            rules.append(AttentionDamping(self.attention_damping))
-        if self.pairs:
-            rules.append(
-                RedundancySuppression(
-                    self.pairs, self.alpha, self.beta_mi, self.beta_corr, self.bins, self.min_weight
-                )
-            )
-        if self.distillation != 1:
-            rules.append(DistillationSuppression(self.distillation))
-        if self.mlp_damping != 1:
-            rules.append(MlpDamping(self.mlp_damping))
-        return Attack(
-            self.name,
-            self.steps,
-            self.samples,
-            self.step_scale,
-            self.momentum,
-            views=(view,),
-            rules=tuple(rules),
-        )
+    preset = _Assembled()
+    preset._attack = attack
+    return preset
 
 
-class CogoLiteral(Cogo):
-    """COGO as the paper's equations state it: no damping, and Eq. 12 for the distillation token."""
+def find_preset(method: str) -> type[Preset]:
+    def adopt(loaded: Any) -> type[Preset]:
+        if not (isinstance(loaded, type) and issubclass(loaded, GradientPreset)):
+            raise TypeError("it is not a subclass of cogo_runtime.GradientPreset")
+        if vars(loaded).get("method") != method:
+            raise TypeError(f'it lacks the line method = "{method}"')
+        return loaded
 
-    method = "cogo-literal"
-    distillation: Share | Literal["adaptive"] = "adaptive"
-    attention_damping: Share = 1.0
-    mlp_damping: Share = 1.0
-
-
-PRESETS: dict[str, type[Preset]] = {
-    preset.method: preset for preset in (Cogo, CogoLiteral, Mim, RandomNoise)
-}
+    return find("attack", method, PRESETS, adopt)
 
 
-def parse_attack(text: str) -> Preset:
+def parse_attack(text: str | Preset | Attack) -> Preset:
     """Reads `name[:key=value,...]`."""
+    if isinstance(text, Preset):
+        return text
+    if isinstance(text, Attack):
+        return _assembled(text)
     method, _, settings = (part.strip() for part in str(text).lower().partition(":"))
-    if method not in PRESETS:
-        raise CogoError(
-            f"Unknown attack '{method}'.{suggestion(method, PRESETS)} "
-            f"Choose from {', '.join(PRESETS)}."
-        )
+    preset = find_preset(method)
     values: dict[str, str] = {}
     for setting in filter(str.strip, settings.split(",")):
         key, equals, value = (part.strip() for part in setting.partition("="))
@@ -174,4 +87,9 @@ def parse_attack(text: str) -> Preset:
                 "Write it like cogo:gamma=0.5,samples=5."
             )
         values[key] = value
-    return PRESETS[method].parse(values, f"Attack '{text}'")
+    return preset.parse(values, f"Attack '{text}'")
+
+
+def build_attack(text: str) -> Attack:
+    """The attack that `name[:key=value,...]` stands for, to extend with parts of your own."""
+    return parse_attack(text).build()

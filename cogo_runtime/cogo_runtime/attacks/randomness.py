@@ -25,3 +25,7 @@ class ImageRandomness:
 
 def random_signs(generator: torch.Generator, shape: torch.Size) -> Tensor:
     return torch.randint(2, shape, generator=generator, device=generator.device) * 2.0 - 1
+
+
+def random_uniform(generator: torch.Generator, shape: torch.Size) -> Tensor:
+    return torch.rand(shape, generator=generator, device=generator.device) * 2 - 1

@@ -8,6 +8,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from cogo_runtime.attacks.method import State, View
+
 Energy = Literal["max", "log", "dc", "ac"]
 DctScaling = Literal["unnormalised", "orthonormal"]
 MaskDomain = Literal["spectrum", "pixels"]
@@ -39,7 +41,7 @@ def idct(spectra: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class CommonalityEnhancement:
+class CommonalityEnhancement(View):
     """With gamma 0 this is HFA's view, and with a flat mask (`mask_ramp` 1) as well, SSA's."""
 
     gamma: float = 1.0
@@ -51,6 +53,7 @@ class CommonalityEnhancement:
     energy: Energy = "max"
     mask: MaskDomain = "spectrum"
     input_range: InputRange = "unit"
+    differentiated: bool = False
 
     def draw(self, generator: torch.Generator, samples: int, shape: torch.Size) -> Tensor:
         """[sample, 0] is standard normal and [sample, 1] uniform, one for each DCT coefficient."""
@@ -59,7 +62,7 @@ class CommonalityEnhancement:
         draws[1].uniform_(generator=generator)
         return draws.transpose(0, 1)
 
-    def __call__(self, images: Tensor, draws: Tensor) -> Tensor:
+    def __call__(self, images: Tensor, draws: Tensor, state: State) -> Tensor:
         if self.input_range == "signed":
             return (self._enhance(2 * images - 1, draws, 2 * self.sigma) + 1) / 2
         return self._enhance(images, draws, self.sigma)

@@ -6,10 +6,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from cogo_runtime.attacks.method import Rule
 from cogo_runtime.surrogate.sites import Site, SiteKind
 
 
-def _widen(values: Tensor) -> Tensor:
+def widen(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
@@ -51,15 +52,15 @@ def absolute_correlation(first: Tensor, second: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class RedundancySuppression:
+class RedundancySuppression(Rule):
     """Eq. 6 to 10: damps both channels of each drawn pair that carries the same information."""
 
-    pairs: int
-    alpha: float
-    beta_mi: float
-    beta_corr: float
-    bins: int
-    min_weight: float
+    pairs: int = 5
+    alpha: float = 0.1
+    beta_mi: float = 0.5
+    beta_corr: float = 0.7
+    bins: int = 10
+    min_weight: float = 0.1
     kind: SiteKind = "qkv"
 
     @property
@@ -67,9 +68,10 @@ class RedundancySuppression:
         return 2 * self.pairs
 
     def __call__(self, gradient: Tensor, site: Site, draws: Tensor) -> Tensor:
+        shape, gradient = gradient.shape, gradient.flatten(1, -2)  # a map's channels are its heads
         images, tokens, channels = gradient.shape
         chosen = channel_pairs(draws, channels).flatten(1)
-        series = _widen(gradient.gather(2, chosen[:, None].expand(-1, tokens, -1)))
+        series = widen(gradient.gather(2, chosen[:, None].expand(-1, tokens, -1)))
         first, second = to_unit_range(series.transpose(1, 2).contiguous()).chunk(2, dim=1)
 
         information = mutual_information(first, second, self.bins)
@@ -80,16 +82,14 @@ class RedundancySuppression:
         score = (informative.to(series.dtype) + correlated).repeat(1, 2)
         total = series.new_zeros(images, channels).scatter_add(1, chosen, score)
         weight = (1 - self.alpha * total).clamp_min(self.min_weight)  # Eq. 8 and 9
-        return gradient * weight[:, None].to(gradient.dtype)  # Eq. 10
+        return (gradient * weight[:, None].to(gradient.dtype)).view(shape)  # Eq. 10
 
 
 @dataclass(frozen=True)
-class DistillationSuppression:
+class DistillationSuppression(Rule):
     """Eq. 12 and 13: scales the distillation token's gradient, where the model has one."""
 
-    factor: float | Literal["adaptive"]
-    kind: SiteKind = "qkv"
-    draws: int = 0
+    factor: float | Literal["adaptive"] = 0.1
 
     def __call__(self, gradient: Tensor, site: Site, draws: Tensor) -> Tensor:
         if site.distillation_token is None:
@@ -97,7 +97,7 @@ class DistillationSuppression:
         is_distillation = _positions(gradient, 1) == site.distillation_token
         factor: Tensor | float
         if self.factor == "adaptive":
-            squares = _widen(gradient).square().sum(2)
+            squares = widen(gradient).square().sum(2)
             additional = (squares * is_distillation).sum(1, keepdim=True).sqrt()
             primary = (squares * ~is_distillation).sum(1, keepdim=True).sqrt()
             factor = torch.sigmoid(additional / primary.clamp_min(1e-30))  # Eq. 12
@@ -108,12 +108,10 @@ class DistillationSuppression:
 
 
 @dataclass(frozen=True)
-class AttentionDamping:
+class AttentionDamping(Rule):
     """Scales the attention map's gradient. Scaling q's and k's does that, fused or not."""
 
     factor: float
-    kind: SiteKind = "qkv"
-    draws: int = 0
 
     def __call__(self, gradient: Tensor, site: Site, draws: Tensor) -> Tensor:
         is_query_or_key = _positions(gradient, 2) < round(site.query_key_share * gradient.shape[2])
@@ -121,10 +119,9 @@ class AttentionDamping:
 
 
 @dataclass(frozen=True)
-class MlpDamping:
+class MlpDamping(Rule):
     factor: float
     kind: SiteKind = "mlp"
-    draws: int = 0
 
     def __call__(self, gradient: Tensor, site: Site, draws: Tensor) -> Tensor:
         return gradient * self.factor

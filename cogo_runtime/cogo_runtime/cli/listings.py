@@ -1,9 +1,10 @@
 """The text of `cogo list`."""
 
 import textwrap
+from collections.abc import Mapping
 
-from cogo_runtime.attacks.presets import PRESETS
-from cogo_runtime.surrogate.sites import ATTENTION_CLASSES
+from cogo_runtime.attacks.parts import LOSSES, RULES, VIEWS, known_names
+from cogo_runtime.attacks.presets import PRESETS, find_preset
 
 
 def _indented(text: str) -> str:
@@ -12,32 +13,47 @@ def _indented(text: str) -> str:
 
 def attacks() -> str:
     lines = ["Attacks, given as NAME[:KEY=VALUE,...], with their defaults:"]
-    for method, preset in PRESETS.items():
+    for method in known_names("attack", PRESETS):
+        preset = find_preset(method)()
+        attack = preset.build()
         settings = ", ".join(
             f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
-            for key, value in preset().model_dump().items()
+            for key, value in preset.model_dump(exclude={"view", "rule", "loss"}).items()
+            if preset.takes(key)
         )
         lines += [
-            f"\n{method} ({preset().build().gradient_passes} gradient passes for each image)",
+            f"\n{method} ({attack.gradient_passes} gradient passes for each image)",
             _indented(preset.__doc__ or ""),
             _indented(settings or "no parameters"),
         ]
+    lines.append("\nAll but noise take more parts, as in tgr:view=dim+tim,loss=logit:")
+    parts: dict[str, Mapping[str, object]] = {"view": VIEWS, "rule": RULES, "loss": LOSSES}
+    lines += [_indented(f"{k}: {', '.join(known_names(k, names))}") for k, names in parts.items()]
     return "\n".join(lines)
 
 
 def architectures() -> str:
-    classes = ", ".join(attention.__name__ for attention in ATTENTION_CLASSES)
+    needs_sites = {name: bool(preset().build().site_kinds) for name, preset in PRESETS.items()}
+    with_sites, without = (
+        ", ".join(name for name in PRESETS if needs_sites[name] == needed)
+        for needed in (True, False)
+    )
     return "\n".join(
         [
-            "Surrogates for cogo and cogo-literal:",
+            f"Surrogates for {with_sites}:",
             _indented(
-                "ViT (timm's vit_* and flexivit_*), DeiT (deit_* and deit3_*, distilled too)"
+                "timm's ViT (vit_*, flexivit_*), DeiT (deit_*, deit3_*, distilled too), CaiT "
+                "(cait_*), Visformer (visformer_*), PiT (pit_*), Swin (swin_*), TNT (tnt_*) and "
+                "ConViT (convit_*), and any nn.Module built from their blocks"
             ),
-            _indented(f"Any nn.Module whose attention is one of timm's {classes}"),
-            "Surrogates for mim and noise:",
-            _indented("Any timm classifier, or any differentiable nn.Module"),
+            _indented("Hugging Face ViT and DeiT classifiers"),
+            f"Surrogates for {without}:",
+            _indented("Any timm or Hugging Face classifier, or any differentiable nn.Module"),
             "Targets:",
-            _indented("Any timm classifier, an ONNX file with a .toml, or any Python callable"),
+            _indented(
+                "Any timm or Hugging Face classifier, an ONNX file with a .toml, or any Python "
+                "callable"
+            ),
         ]
     )
 

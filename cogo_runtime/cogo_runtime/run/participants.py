@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, overload
 
 import torch
 from torch import nn
@@ -17,7 +17,7 @@ from cogo_runtime.models.classifier import adopt_module
 from cogo_runtime.models.spec import ModelSpec, resolve_spec
 from cogo_runtime.models.targets import adopt_target, open_target
 from cogo_runtime.run.options import Execution
-from cogo_runtime.surrogate.loading import load_surrogate
+from cogo_runtime.surrogate.loading import load_member, load_surrogate
 from cogo_runtime.surrogate.model import Surrogate
 from cogo_runtime.surrogate.precision import PRECISIONS, resolve_precision
 
@@ -28,7 +28,20 @@ class PythonModel:
     model: Any
 
 
-def identify(models: object, role: str) -> list[ModelSpec | PythonModel]:
+Model = ModelSpec | PythonModel
+
+
+@dataclass(frozen=True)
+class EnsembleSpec:
+    name: str
+    members: tuple[Model, ...]
+
+
+@overload
+def identify(models: object, role: Literal["target"]) -> list[Model]: ...
+@overload
+def identify(models: object, role: Literal["surrogate"]) -> list[Model | EnsembleSpec]: ...
+def identify(models: object, role: str) -> Sequence[Model | EnsembleSpec]:
     """Reads one model, a list or a name-to-model mapping. Loads no weights, so it fails early."""
     listed: list[tuple[str | None, object]]
     if isinstance(models, Mapping):
@@ -39,25 +52,44 @@ def identify(models: object, role: str) -> list[ModelSpec | PythonModel]:
         listed = [(None, model) for model in models]
     if not listed:
         raise CogoError(f"No {role} was given. Name at least one, such as vit_small_patch16_224.")
-
-    found: list[ModelSpec | PythonModel] = []
     uses: Counter[str] = Counter()
-    for name, model in listed:
+
+    def single(name: str | None, model: object) -> Model:
         if isinstance(model, str | os.PathLike):
             spec = resolve_spec(model)
-            found.append(spec.model_copy(update={"name": name}) if name else spec)
-        elif isinstance(model, nn.Module) or (role == "target" and callable(model)):
-            name = name or getattr(model, "__name__", type(model).__name__)
+            return spec.model_copy(update={"name": name}) if name else spec
+        if isinstance(model, nn.Module) or (role == "target" and callable(model)):
+            name = name or str(getattr(model, "__name__", type(model).__name__))
             uses[name] += 1
-            found.append(PythonModel(name if uses[name] == 1 else f"{name}-{uses[name]}", model))
-        else:
-            kinds = "an nn.Module" if role == "surrogate" else "a callable"
-            raise CogoError(f"A {role} is a name, a path or {kinds}, not {type(model).__name__}.")
-    return found
+            return PythonModel(name if uses[name] == 1 else f"{name}-{uses[name]}", model)
+        kinds = "an nn.Module" if role == "surrogate" else "a callable"
+        raise CogoError(f"A {role} is a name, a path or {kinds}, not {type(model).__name__}.")
+
+    def single_or_ensemble(name: str | None, model: object) -> Model | EnsembleSpec:
+        parts = split_ensemble(model) if isinstance(model, str) else model
+        if not isinstance(parts, list | tuple) or not parts:
+            return single(name, model)
+        if len(parts) == 1:
+            return single(name, parts[0])
+        members = tuple(single(None, part) for part in parts)
+        return EnsembleSpec(name or "+".join(member.name for member in members), members)
+
+    read = single_or_ensemble if role == "surrogate" else single
+    return [read(name, model) for name, model in listed]
+
+
+def split_ensemble(text: str) -> list[str]:
+    """`A+B` to its members. A file or folder may have a plus in its name."""
+    if "+" not in text or os.path.exists(text):  # noqa: PTH110 (Path raises on long names)
+        return [text]
+    members = [member.strip() for member in text.split("+")]
+    if not all(members):
+        raise CogoError(f"The ensemble '{text}' has an empty member. Write it like A+B.")
+    return members
 
 
 def open_surrogate(
-    model: ModelSpec | PythonModel,
+    model: Model | EnsembleSpec,
     execution: Execution,
     size: tuple[int, int] | None = None,
     usual_size: tuple[int, int] | None = None,
@@ -67,23 +99,37 @@ def open_surrogate(
     precision = resolve_precision(execution.precision, device)
     if isinstance(model, ModelSpec):
         return load_surrogate(model, device, precision)
-    classifier = adopt_module(model.model, model.name, size, usual_size)
-    return Surrogate(classifier, device, PRECISIONS[precision])
+    members = _members(model)
+    # In an ensemble, a ViT inside a user's module keeps its own size.
+    sizes = (size, usual_size) if len(members) == 1 else (None, size or usual_size)
+    classifiers = [
+        load_member(each)
+        if isinstance(each, ModelSpec)
+        else adopt_module(each.model, each.name, *sizes)
+        for each in members
+    ]
+    return Surrogate(classifiers, device, PRECISIONS[precision], model.name)
 
 
-def probe_behaviour(model: ModelSpec | PythonModel, surrogate: Surrogate) -> list[float] | None:
+def _members(model: Model | EnsembleSpec) -> tuple[Model, ...]:
+    return model.members if isinstance(model, EnsembleSpec) else (model,)
+
+
+def probe_behaviour(model: Model | EnsembleSpec, surrogate: Surrogate) -> list[float] | None:
     """Weights do not show an edit to a module's code or hooks, but its gradient does."""
-    if isinstance(model, ModelSpec):
-        return None
-    # In fp32, since 16-bit rounding alone moves a ViT's gradient from one machine to the next.
-    classifier = adopt_module(model.model, model.name, surrogate.size)
-    exact = Surrogate(classifier, surrogate.device, torch.float32)
-    label = torch.zeros(1, dtype=torch.int64, device=exact.device)
-    gradient = exact.gradient(exact.probe_image(), label, cross_entropy, {}).image.flatten()
-    return [float(part.nansum()) for part in gradient.chunk(32)]
+    sums: list[float] = []
+    for member, size in zip(_members(model), surrogate.member_sizes, strict=True):
+        if isinstance(member, PythonModel):
+            # In fp32, since 16-bit rounding alone moves a ViT's gradient between machines.
+            classifier = adopt_module(member.model, member.name, size)
+            exact = Surrogate(classifier, surrogate.device, torch.float32)
+            label = torch.zeros(1, dtype=torch.int64, device=exact.device)
+            gradient = exact.gradient(exact.probe_image(), label, cross_entropy, {}).image
+            sums += [float(part.nansum()) for part in gradient.flatten().chunk(32)]
+    return sums or None
 
 
-def open_targets(models: list[ModelSpec | PythonModel], execution: Execution) -> list[Target]:
+def open_targets(models: list[Model], execution: Execution) -> list[Target]:
     return [
         open_target(model, execution.backend, execution.device)
         if isinstance(model, ModelSpec)

@@ -15,9 +15,11 @@ _TYPICAL_ROWS = 2048
 def tune(model: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     """Rewrites a frozen model in place, for passes in `dtype` on `device`."""
     _trim_last_block(model)
-    _replace(model, _is_patch_convolution, PatchProjection)
+    replace_layers(model, _is_patch_convolution, PatchProjection)
     if device.type == "cpu" and _onednn_supports(dtype):
-        _replace(model, lambda layer: type(layer) is nn.Linear, lambda x: PackedLinear(x, dtype))
+        replace_layers(
+            model, lambda layer: type(layer) is nn.Linear, lambda x: PackedLinear(x, dtype)
+        )
     for layer in model.modules():
         if "fused_attn" in vars(layer):
             layer.fused_attn = _fused_attention_is_faster(device, dtype)  # type: ignore[assignment]
@@ -36,7 +38,7 @@ def _onednn_supports(dtype: torch.dtype) -> bool:
     return dtype == torch.float32
 
 
-def _replace(
+def replace_layers(
     model: nn.Module, matches: Callable[[nn.Module], bool], build: Callable[[Any], nn.Module]
 ) -> None:
     for parent in list(model.modules()):
@@ -133,8 +135,10 @@ class HeadTokensBlock(nn.Module):
         self.norm1, self.attn, self.ls1 = block.norm1, block.attn, block.ls1
         self.norm2, self.mlp, self.ls2 = block.norm2, block.mlp, block.ls2
         self.attn.proj = nn.Sequential(self.keep, self.attn.proj)
+        self.skipped_tokens = 0
 
     def forward(self, tokens: Tensor) -> Tensor:
+        self.skipped_tokens = tokens.shape[1] - self.keep.count
         kept = self.keep(tokens) + self.ls1(self.attn(self.norm1(tokens)))
         return kept + self.ls2(self.mlp(self.norm2(kept)))
 

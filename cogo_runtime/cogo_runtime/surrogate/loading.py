@@ -1,36 +1,42 @@
 """From what a user names to a surrogate that is ready to run."""
 
 import os
+from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
 from torch import nn
 
 from cogo_engine.errors import CogoError
-from cogo_runtime.models.classifier import load_classifier
+from cogo_runtime.models.classifier import Classifier, load_classifier
 from cogo_runtime.models.spec import ModelSpec, is_local
 from cogo_runtime.surrogate.model import Surrogate
 from cogo_runtime.surrogate.precision import PRECISIONS
 
-SurrogateSource = str | os.PathLike[str] | nn.Module
+_Model = str | os.PathLike[str] | nn.Module
+SurrogateSource = _Model | Sequence[_Model]
 
 _TARGET_ONLY = ("pixel_range", "channels", "interpolation", "crop", "class_offset", "backend")
 
 
-def load_surrogate(spec: ModelSpec, device: torch.device, precision: str) -> Surrogate:
+def load_member(spec: ModelSpec) -> Classifier:
     if spec.is_onnx:
         raise CogoError(
             f"{spec.name}: an ONNX file gives no gradients, so it can only be a target. "
             "Choose a timm ViT as the surrogate, such as vit_small_patch16_224."
         )
-    spec.refuse(_TARGET_ONLY, "a surrogate")
+    spec.refuse((*_TARGET_ONLY, "family"), "a surrogate")
+    return load_classifier(spec)
+
+
+def load_surrogate(spec: ModelSpec, device: torch.device, precision: str) -> Surrogate:
     # A file may change between calls; a timm name's weights do not.
     load = _load if is_local(spec.model) else _load_remembering_last
     return load(spec, device, precision)
 
 
 def _load(spec: ModelSpec, device: torch.device, precision: str) -> Surrogate:
-    return Surrogate(load_classifier(spec), device, PRECISIONS[precision])
+    return Surrogate(load_member(spec), device, PRECISIONS[precision])
 
 
 _load_remembering_last = lru_cache(maxsize=1)(_load)

@@ -1,20 +1,27 @@
 """A surrogate and its gradient function."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.hashing import hash_values
 from cogo_runtime.models.classifier import Classifier
-from cogo_runtime.surrogate.kernels import tune
-from cogo_runtime.surrogate.sites import Edit, Site, SiteKind, find_sites, with_edited_gradient
+from cogo_runtime.surrogate.member import Member, Tap
+from cogo_runtime.surrogate.sites import (
+    Edit,
+    Site,
+    SiteKind,
+    as_tokens,
+    from_tokens,
+    with_edited_gradient,
+)
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """Logits and labels to one loss for each image."""
@@ -28,46 +35,53 @@ _ACTIVATION_BYTES_PER_CORE = 160_000_000
 class Gradients:
     logits: Tensor
     image: Tensor
-    qkv: list[Tensor]
-    """One for each qkv site, after its edit. Empty unless asked for."""
+    qkv: dict[Site, Tensor] = field(default_factory=dict)
+    """At each qkv site, after its edit. Empty unless asked for."""
+    attribution: dict[Site, Tensor] = field(default_factory=dict)
+    """Activation times gradient at each feature site, as [image, token]. Empty unless asked for."""
 
 
 class Surrogate:
-    """Takes over `classifier.module`: freezes it, tunes it and taps its gradient sites."""
+    """One classifier, or an ensemble that averages their logits. Takes over their modules."""
 
-    def __init__(self, classifier: Classifier, device: torch.device, dtype: torch.dtype) -> None:
-        self.name, self.device, self.dtype = classifier.name, device, dtype
-        self.preprocessing = preprocessing = classifier.preprocessing
-        self.size = preprocessing.size
-        self.weights_hash = classifier.weights_hash
-        self.fingerprint = hash_values(classifier.model_hash, asdict(preprocessing))
-
-        self._wide_dtype = torch.promote_types(dtype, torch.float32)
-        self._mean, self._std = (
-            torch.tensor(values, dtype=self._wide_dtype, device=device).view(-1, 1, 1)
-            for values in (preprocessing.mean, preprocessing.std)
+    def __init__(
+        self,
+        classifiers: Classifier | Sequence[Classifier],
+        device: torch.device,
+        dtype: torch.dtype,
+        name: str | None = None,
+    ) -> None:
+        classifiers = [classifiers] if isinstance(classifiers, Classifier) else classifiers
+        self.name = name or "+".join(each.name for each in classifiers)
+        self.device, self.dtype = device, dtype
+        self.preprocessing = classifiers[0].preprocessing
+        self.size = self.preprocessing.size
+        self.member_sizes = [each.preprocessing.size for each in classifiers]
+        hashes = [each.weights_hash for each in classifiers]
+        self.member_hashes = hashes if len(hashes) > 1 else []
+        self.weights_hash = _joined(hashes)
+        self.fingerprint = _joined(
+            [hash_values(each.model_hash, asdict(each.preprocessing)) for each in classifiers]
         )
-        # A user's own forward may mix in fp32 constants, which only autocast reconciles.
-        self._autocast = dtype != self._wide_dtype and not _is_timm_code(classifier.module)
-        self._weight_dtype = self._wide_dtype if self._autocast else dtype
-        self._module = classifier.module.to(device, self._weight_dtype)
-        self.sites, self._unknown_attention = find_sites(self._module)
-        tune(self._module, device, dtype)
 
         self._current = threading.local()
-        for site in self.sites:
-            self._module.get_submodule(site.layer).register_forward_hook(partial(self._tap, site))
-        self.classes, self._activation_bytes = self._probe()
+        self._members = [
+            Member(classifier, index, device, dtype, self._tap_at)
+            for index, classifier in enumerate(classifiers)
+        ]
+        self.sites = [site for member in self._members for site in member.sites]
+        classes, held = zip(*map(self._probe, self._members), strict=True)
+        if len(set(classes)) > 1:
+            raise CogoError(
+                f"{self.name}: its members have {' and '.join(map(str, classes))} classes, so "
+                "their logits cannot be averaged. Choose models with the same classes."
+            )
+        self.classes: int = classes[0]
+        self._activation_bytes: int = sum(held)
 
     def logits(self, images: Tensor) -> Tensor:
         """For float images in [0, 1]. Other sizes pass through a differentiable resize."""
-        images = images.to(self._wide_dtype)
-        if images.shape[2:] != self.size:
-            images = F.interpolate(images, self.size, mode="bicubic", antialias=True)
-        inputs = ((images - self._mean) / self._std).to(self._weight_dtype)
-        autocast_dtype = self.dtype if self._autocast else None
-        with torch.autocast(self.device.type, autocast_dtype, enabled=self._autocast):
-            return self._module(inputs).to(self._wide_dtype)
+        return torch.stack([member.logits(images) for member in self._members]).mean(0)
 
     def predict(self, pixels: Tensor) -> Tensor:
         """The class of each uint8 image."""
@@ -77,6 +91,9 @@ class Surrogate:
         generator = torch.Generator().manual_seed(0)
         return torch.rand(1, 3, *self.size, generator=generator).to(self.device)
 
+    def sites_of(self, kind: SiteKind) -> list[Site]:
+        return [site for site in self.sites if site.kind == kind]
+
     def gradient(
         self,
         images: Tensor,
@@ -84,21 +101,37 @@ class Surrogate:
         loss: Loss,
         edits: Mapping[Site, Edit],
         expose_qkv: bool = False,
+        expose_attribution: bool = False,
     ) -> Gradients:
         """One forward and backward pass, with each site's gradient passed through its edit.
 
         Edits see each image's gradient times a positive factor, so they must not depend on scale.
         """
-        exposed = [site for site in self.sites if expose_qkv and site.kind == "qkv"]
-        fired: dict[Site, Tensor | None] = {}
+        qkv_sites = self.sites_of("qkv") if expose_qkv else []
+        feature_sites = self.sites_of("feature") if expose_attribution else []
+        exposed = {*qkv_sites, *feature_sites}
+        features: dict[Site, Tensor] = {}
+        gradients: dict[Site, Tensor] = {}
+        fired: set[Site] = set()
 
-        def edit_and_record(site: Site, gradient: Tensor) -> Tensor:
+        def tap(site: Site, activations: Tensor) -> Tensor:
+            if site in feature_sites:
+                features[site] = as_tokens(activations.detach(), site, len(labels))
+            return with_edited_gradient(activations, site, partial(edit_and_record, site))
+
+        def edit_and_record(site: Site, raw: Tensor) -> Tensor:
+            gradient = as_tokens(raw, site, len(labels))
+            tokens = gradient.shape[1]
+            if skipped := self._members[site.member].skipped_tokens(site):
+                gradient = F.pad(gradient, (0, 0, 0, skipped))
             edited = edits[site](gradient) if site in edits else gradient
-            fired[site] = edited if site in exposed else None
-            return edited
+            fired.add(site)
+            if site in exposed:
+                gradients[site] = edited
+            return from_tokens(edited[:, :tokens], site, raw.shape)
 
-        active = {site: partial(edit_and_record, site) for site in (*edits, *exposed)}
-        with torch.enable_grad(), self._editing(active):
+        taps = {site: partial(tap, site) for site in (*edits, *qkv_sites, *feature_sites)}
+        with torch.enable_grad(), self._tapping(taps):
             images = images.detach().requires_grad_()
             logits = self.logits(images)
             (pull,) = torch.autograd.grad(loss(logits, labels).sum(), logits)
@@ -106,25 +139,22 @@ class Surrogate:
             scale = pull.abs().amax(1, keepdim=True).clamp_min(1e-30)
             (image_gradient,) = torch.autograd.grad(logits, images, pull / scale)
 
-        if silent := [site.layer for site in active if site not in fired]:
+        if silent := [site.layer for site in taps if site not in fired]:
             raise CogoError(
                 f"{self.name}: no gradient passed through {silent[0]}, so the attack's rules "
                 "would be skipped there. Remove unused blocks from the model, or use mim."
             )
-        qkv = [g * scale[:, :, None] for site in exposed if (g := fired[site]) is not None]
-        return Gradients(logits.detach(), image_gradient * scale[:, :, None, None], qkv)
+        true_size = {site: gradient * scale[:, :, None] for site, gradient in gradients.items()}
+        return Gradients(
+            logits.detach(),
+            image_gradient * scale[:, :, None, None],
+            {site: true_size[site] for site in qkv_sites},
+            {site: (features[site] * true_size[site]).sum(2) for site in feature_sites},
+        )
 
     def require_sites(self, kind: SiteKind, attack: str) -> None:
-        if self._unknown_attention:
-            cause = f"the sites of its {', '.join(sorted(self._unknown_attention))} are not known"
-        elif not any(site.kind == kind for site in self.sites):
-            cause = "it has no such layer"
-        else:
-            return
-        raise CogoError(
-            f"{attack} edits the gradient at each block's {kind} layer and cannot use {self.name}: "
-            f"{cause}. Choose a timm ViT or DeiT as the surrogate, or the attack mim."
-        )
+        for member in self._members:
+            member.require_sites(kind, attack)
 
     def fitting_batch_size(self) -> int:
         """How many inputs one pass should take."""
@@ -136,18 +166,17 @@ class Surrogate:
         return max(1, min(_MAX_BATCH, budget // self._activation_bytes))
 
     @contextmanager
-    def _editing(self, edits: Mapping[Site, Edit]) -> Iterator[None]:
-        self._current.edits = edits
+    def _tapping(self, taps: Mapping[Site, Tap]) -> Iterator[None]:
+        self._current.taps = taps
         try:
             yield
         finally:
-            self._current.edits = {}
+            self._current.taps = {}
 
-    def _tap(self, site: Site, _layer: nn.Module, _inputs: object, output: Tensor) -> Tensor:
-        edit = getattr(self._current, "edits", {}).get(site)
-        return with_edited_gradient(output, site, edit) if edit else output
+    def _tap_at(self, site: Site) -> Tap | None:
+        return getattr(self._current, "taps", {}).get(site)
 
-    def _probe(self) -> tuple[int, int]:
+    def _probe(self, member: Member) -> tuple[int, int]:
         """The number of classes, and the bytes that a pass holds for each input."""
         image = self.probe_image().requires_grad_()
         held = 8 * image.nbytes  # the attack's own copies: noise, mask, spectrum, gradient
@@ -159,25 +188,25 @@ class Surrogate:
 
         try:
             with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(count, lambda t: t):
-                logits = self.logits(image)
+                logits = member.logits(image)
         except Exception as error:
             raise CogoError(
-                f"{self.name} failed on a {self.size[0]}x{self.size[1]} image: {brief(error)}. A "
-                "surrogate takes float images [images, 3, height, width] and returns logits."
+                f"{member.name} failed on a {member.size[0]}x{member.size[1]} image: "
+                f"{brief(error)}. A surrogate takes float images [images, 3, height, width] and "
+                "returns logits."
             ) from error
         if logits.ndim != 2 or logits.shape[1] < 2 or not logits.requires_grad:
             raise CogoError(
-                f"{self.name} does not return differentiable logits [images, classes]. "
+                f"{member.name} does not return differentiable logits [images, classes]. "
                 "Use a classifier whose forward neither detaches nor runs under no_grad."
             )
         if logits.min() >= 0 and abs(logits.sum().item() - 1) < 0.01:
             raise CogoError(
-                f"{self.name} returns probabilities, whose vanishing gradients would make targets "
-                "look robust. Remove its final softmax."
+                f"{member.name} returns probabilities, whose vanishing gradients would make "
+                "targets look robust. Remove its final softmax."
             )
         return logits.shape[1], held
 
 
-def _is_timm_code(module: nn.Module) -> bool:
-    sources = (type(layer).__module__ for layer in module.modules())
-    return all(source.startswith(("timm.", "torch.nn.")) for source in sources)
+def _joined(hashes: list[str]) -> str:
+    return hashes[0] if len(hashes) == 1 else hash_values(*hashes)

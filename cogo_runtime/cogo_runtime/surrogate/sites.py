@@ -1,92 +1,50 @@
-"""Where in a model the gradient can be read and edited."""
+"""A site is a place in a model where the gradient can be read and edited."""
 
-import re
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
-from timm.layers import Attention, AttentionRope, DiffAttention, RelPosMlp
-from timm.models.eva import EvaAttention
-from timm.models.vision_transformer import DiffParallelScalingBlock, ParallelScalingBlock
-from timm.models.vision_transformer_relpos import RelPosAttention
-from torch import Tensor, nn
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
-SiteKind = Literal["qkv", "mlp"]
+SiteKind = Literal["qkv", "attention", "proj", "mlp", "feature"]
+Family = Literal["vit", "pit", "cait", "visformer"]
 Edit = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Site:
-    """The gradient at one layer's output, as [image, token, channel]."""
+    """Its gradient is [image, token, channel]; an attention map's, [image, query, key, head]."""
 
     kind: SiteKind
     layer: str
     query_key_share: float = 0  # the leading part of the channels that is q and k
     channels: tuple[int, int] | None = None  # start and stop, where a layer holds two sites
     distillation_token: int | None = None
+    channels_first: bool = False
+    before_softmax: bool = False  # inside the layer, and not at its output
+    block: int = 0
+    depth: int = 1  # the model's number of blocks
+    family: Family = "vit"
+    member: int = 0  # of an ensemble
 
 
-def _projections(name: str, attention: Any, distillation_token: int | None) -> Iterator[Site]:
-    if attention.qkv is not None:
-        _fold_separate_biases(attention)
-        yield Site("qkv", f"{name}.qkv", 2 / 3, None, distillation_token)
-        return
-    for child, query_key_share in (("q_proj", 1), ("k_proj", 1), ("v_proj", 0)):
-        yield Site("qkv", f"{name}.{child}", query_key_share, None, distillation_token)
+def as_tokens(values: Tensor, site: Site, images: int) -> Tensor:
+    """Swin's windows and TNT's patches share the batch axis, and are folded into their image."""
+    if site.kind == "attention":
+        return values.reshape(images, -1, *values.shape[-2:]).movedim(1, -1)
+    if site.channels_first:
+        return values.flatten(2).movedim(1, -1)
+    return values.reshape(images, -1, values.shape[-1])
 
 
-def _fold_separate_biases(attention: Any) -> None:
-    """EVA bypasses its qkv layer, and any site there, when the biases are stored apart."""
-    if getattr(attention, "q_bias", None) is not None:
-        bias = torch.cat([attention.q_bias, attention.k_bias, attention.v_bias])
-        attention.qkv.bias = nn.Parameter(bias, requires_grad=False)
-        attention.q_bias = attention.k_bias = attention.v_bias = None
-
-
-def _shared_projection(name: str, block: Any, distillation_token: int | None) -> Iterator[Site]:
-    """One layer feeds both the MLP and attention, so the MLP's site is at its input side."""
-    hidden, width, layer = block.in_split[0], sum(block.in_split), f"{name}.in_proj"
-    yield Site("mlp", layer, channels=(0, hidden))
-    yield Site("qkv", layer, 2 / 3, (hidden, width), distillation_token)
-
-
-ATTENTION_CLASSES: dict[type, Callable[[str, Any, int | None], Iterator[Site]]] = {
-    Attention: _projections,
-    AttentionRope: _projections,
-    DiffAttention: _projections,
-    EvaAttention: _projections,
-    RelPosAttention: _projections,
-    ParallelScalingBlock: _shared_projection,
-    DiffParallelScalingBlock: _shared_projection,
-}
-
-
-def find_sites(model: nn.Module) -> tuple[list[Site], set[str]]:
-    """The model's sites in depth order, and the attention classes whose sites are unknown."""
-    sites: list[Site] = []
-    unknown: set[str] = set()
-
-    def visit(name: str, module: nn.Module, distillation_token: int | None) -> None:
-        class_name = type(module).__name__
-        if getattr(module, "head_dist", None) is not None:
-            distillation_token = 1
-        if type(module) in ATTENTION_CLASSES:
-            sites.extend(ATTENTION_CLASSES[type(module)](name, module, distillation_token))
-        elif isinstance(module, torch.jit.ScriptModule):
-            pass  # compiled, so its layers take no hooks
-        elif name.rpartition(".")[2] == "mlp":
-            sites.append(Site("mlp", name))
-        elif "AttentionPool" in class_name or isinstance(module, RelPosMlp):
-            pass  # a head or a position bias, whose MLP belongs to no block
-        elif re.search("Attention|Attn", class_name):
-            unknown.add(class_name)
-        else:
-            for child_name, child in module.named_children():
-                visit(f"{name}.{child_name}".lstrip("."), child, distillation_token)
-
-    visit("", model, None)
-    return sites, unknown
+def from_tokens(values: Tensor, site: Site, shape: torch.Size) -> Tensor:
+    if site.kind == "attention" or site.channels_first:
+        values = values.movedim(-1, 1)
+    return values.reshape(shape)
 
 
 class _EditGradient(torch.autograd.Function):
@@ -108,3 +66,37 @@ def with_edited_gradient(activations: Tensor, site: Site, edit: Edit) -> Tensor:
     start, stop = site.channels
     part = _EditGradient.apply(activations[..., start:stop], edit)
     return activations.slice_scatter(part, -1, start, stop)
+
+
+class BeforeSoftmax(TorchFunctionMode):
+    """Passes attention scores through `tap`. No layer outputs them, and fused kernels hide them."""
+
+    def __init__(self, tap: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self._tap = tap
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.scaled_dot_product_attention:
+            return self._attend(*args, **kwargs or {})
+        # ConViT also takes a softmax of positions, which the image does not reach.
+        if func in (Tensor.softmax, torch.softmax, F.softmax) and args[0].requires_grad:
+            args = (self._tap(args[0]), *args[1:])
+        return func(*args, **kwargs or {})
+
+    def _attend(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attn_mask: Tensor | None = None,
+        dropout_p: float = 0.0,  # always 0 in eval mode
+        is_causal: bool = False,
+        scale: float | None = None,
+    ) -> Tensor:
+        scores = (query * (scale or query.shape[-1] ** -0.5)) @ key.mT
+        if is_causal:
+            attn_mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()
+        if attn_mask is not None:
+            is_switch = attn_mask.dtype == torch.bool
+            scores = scores.where(attn_mask, -math.inf) if is_switch else scores + attn_mask
+        return self._tap(scores).softmax(-1) @ value

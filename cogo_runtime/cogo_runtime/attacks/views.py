@@ -1,0 +1,95 @@
+"""The baselines' views that move, scale or smooth the image."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from cogo_runtime.attacks.method import Stage, State, View
+
+Resampling = Literal["bilinear", "nearest"]
+
+
+def _positions(length: int, like: Tensor) -> Tensor:
+    return torch.arange(length, dtype=like.dtype, device=like.device)
+
+
+@dataclass(frozen=True)
+class Lookahead(View):
+    """NI-FGSM: the gradient is taken where momentum is about to lead."""
+
+    stage = Stage.PERTURBATION
+
+    def __call__(self, images: Tensor, draws: Tensor, state: State) -> Tensor:
+        return images + state.lookahead
+
+
+@dataclass(frozen=True)
+class Halving(View):
+    """SI-FGSM: sample i is the image divided by 2 to the power of i."""
+
+    def draw(self, generator: torch.Generator, samples: int, shape: torch.Size) -> Tensor:
+        return 0.5 ** torch.arange(samples, device=generator.device).view(-1, 1, 1, 1)
+
+    def __call__(self, images: Tensor, draws: Tensor, state: State) -> Tensor:
+        return images * draws
+
+
+@dataclass(frozen=True)
+class GradientBlur(View):
+    """TIM: leaves the image as it is, and convolves its gradient with a Gaussian."""
+
+    size: int = 15
+    stage = Stage.GRADIENT
+
+    def __call__(self, images: Tensor, draws: Tensor, state: State) -> Tensor:
+        vertical, horizontal = (self._band(n, images) for n in images.shape[-2:])
+        blurred = vertical @ (images @ horizontal)
+        return images.detach() + (blurred - blurred.detach())
+
+    def _band(self, length: int, like: Tensor) -> Tensor:
+        """The convolution along one axis, with zero padding, as a symmetric matrix."""
+        radius = self.size // 2
+
+        def bell(distance: Tensor) -> Tensor:
+            return torch.exp(-((3 * distance / radius) ** 2) / 2) * (distance.abs() <= radius)
+
+        positions = _positions(length, like)
+        total = bell(_positions(self.size, like) - radius).sum()
+        return bell(positions[:, None] - positions) / total
+
+
+@dataclass(frozen=True)
+class ResizeAndPad(View):
+    """DIM. All of it is one matrix for each axis, so every sample has its own size in one batch."""
+
+    ratio: float = 1.1
+    probability: float = 0.5
+    resampling: Resampling = "bilinear"
+
+    def draw(self, generator: torch.Generator, samples: int, shape: torch.Size) -> Tensor:
+        """Uniform numbers for: whether to apply it, the size, the top and the left."""
+        return torch.rand(samples, 4, generator=generator, device=generator.device)
+
+    def __call__(self, images: Tensor, draws: Tensor, state: State) -> Tensor:
+        chance, size, top, left = draws.to(images.dtype)[..., None, None, None].unbind(2)
+        vertical = self._matrix(images.shape[-2], size, top)
+        horizontal = self._matrix(images.shape[-1], size, left)
+        return torch.where(chance < self.probability, vertical @ images @ horizontal.mT, images)
+
+    def _matrix(self, length: int, size: Tensor, offset: Tensor) -> Tensor:
+        smallest, canvas = sorted((length, max(1, int(self.ratio * length))))
+        side = smallest + (size * (canvas - smallest)).floor()
+        start = (offset * (canvas - side + 1)).floor()
+        inside = _positions(canvas, size)[:, None] - start
+        placed = self._resize(inside, length, side) * ((inside >= 0) & (inside < side))
+        return self._resize(_positions(length, size)[:, None], canvas, length) @ placed
+
+    def _resize(self, outputs: Tensor, old_length: int, new_length: Tensor | int) -> Tensor:
+        """The weight of each old pixel in the new pixels at `outputs`, a column."""
+        if self.resampling == "nearest":
+            source = (outputs * old_length / new_length).floor()
+        else:
+            source = ((outputs + 0.5) * old_length / new_length - 0.5).clamp(0, old_length - 1)
+        return (1 - (source - _positions(old_length, outputs)).abs()).clamp_min(0)

@@ -1,0 +1,111 @@
+"""One classifier of a surrogate: frozen, tuned, and with its sites tapped."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cogo_engine.errors import CogoError
+from cogo_runtime.models.classifier import Classifier
+from cogo_runtime.surrogate.architectures import find_sites
+from cogo_runtime.surrogate.huggingface import HuggingFaceAttention, is_huggingface_attention
+from cogo_runtime.surrogate.kernels import HeadTokensBlock, replace_layers, tune
+from cogo_runtime.surrogate.sites import BeforeSoftmax, Site, SiteKind
+
+Tap = Callable[[Tensor], Tensor]
+"""Takes a site's activations, and returns them with whatever is to happen to their gradient."""
+
+
+class Member:
+    """Takes over `classifier.module`. `tap_at` gives a site's tap in the current pass, if any."""
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        index: int,
+        device: torch.device,
+        dtype: torch.dtype,
+        tap_at: Callable[[Site], Tap | None],
+    ) -> None:
+        self.name, self.size = classifier.name, classifier.preprocessing.size
+        self._device, self._dtype, self._tap_at = device, dtype, tap_at
+        self._wide_dtype = torch.promote_types(dtype, torch.float32)
+        self._mean, self._std = (
+            torch.tensor(values, dtype=self._wide_dtype, device=device).view(-1, 1, 1)
+            for values in (classifier.preprocessing.mean, classifier.preprocessing.std)
+        )
+        # A user's own forward may mix in fp32 constants, which only autocast reconciles.
+        self._autocast = dtype != self._wide_dtype and not _is_library_code(classifier.module)
+        self._weight_dtype = self._wide_dtype if self._autocast else dtype
+        self._module = classifier.module.to(device, self._weight_dtype)
+
+        replace_layers(self._module, is_huggingface_attention, HuggingFaceAttention)
+        sites, self._unknown_attention = find_sites(self._module)
+        self.sites = [replace(site, member=index) for site in sites]
+        tune(self._module, device, dtype)
+        self._trimmed = {
+            site: block
+            for name, block in self._module.named_modules()
+            if isinstance(block, HeadTokensBlock)
+            for site in self.sites
+            if site.kind in ("proj", "mlp") and site.layer.startswith(f"{name}.")
+        }
+        for site in self.sites:
+            layer = self._module.get_submodule(site.layer)
+            if site.before_softmax:
+                layer.forward = partial(self._tap_scores, site, layer.forward)  # type: ignore[method-assign]
+            else:
+                layer.register_forward_hook(partial(self._tap_output, site))
+
+    def logits(self, images: Tensor) -> Tensor:
+        """For float images in [0, 1]. Other sizes pass through a differentiable resize."""
+        images = images.to(self._wide_dtype)
+        if images.shape[2:] != self.size:
+            images = F.interpolate(images, self.size, mode="bicubic", antialias=True)
+        inputs = ((images - self._mean) / self._std).to(self._weight_dtype)
+        autocast_dtype = self._dtype if self._autocast else None
+        with torch.autocast(self._device.type, autocast_dtype, enabled=self._autocast):
+            return self._module(inputs).to(self._wide_dtype)
+
+    def skipped_tokens(self, site: Site) -> int:
+        """How many trailing tokens the tuned model leaves out there. Their gradient is zero."""
+        return self._trimmed[site].skipped_tokens if site in self._trimmed else 0
+
+    def require_sites(self, kind: SiteKind, attack: str) -> None:
+        if self._unknown_attention:
+            cause = f"the sites of its {', '.join(sorted(self._unknown_attention))} are not known"
+        elif not any(site.kind == kind for site in self.sites):
+            cause = "it has no such layer"
+        else:
+            return
+        raise CogoError(
+            f"{attack} needs the gradient at a transformer block's {kind} layer and cannot use "
+            f"{self.name}: {cause}. 'cogo list architectures' shows which surrogates and attacks "
+            "go together."
+        )
+
+    def _tap_output(self, site: Site, _layer: nn.Module, _inputs: object, output: Any) -> Any:
+        tap = self._tap_at(site)
+        if tap is None:
+            return output
+        # TNT's blocks return their pixel tokens and then their patch tokens.
+        return (*output[:-1], tap(output[-1])) if isinstance(output, tuple) else tap(output)
+
+    def _tap_scores(
+        self, site: Site, forward: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        tap = self._tap_at(site)
+        if tap is None:
+            return forward(*args, **kwargs)
+        with BeforeSoftmax(tap):
+            return forward(*args, **kwargs)
+
+
+def _is_library_code(module: nn.Module) -> bool:
+    sources = (type(layer).__module__ for layer in module.modules())
+    libraries = ("timm.", "torch.nn.", "transformers.", "cogo_runtime.")
+    return all(source.startswith(libraries) for source in sources)
