@@ -68,7 +68,7 @@ def test_the_page_needs_no_other_file(page):
 def test_names_stay_text_on_the_page(page):
     assert page.locator("script, i, img[src=x]").count() == 0
     headers = page.locator(".matrix thead th").all_text_contents()
-    assert headers[1:6] == [MARKUP, "mine.safetensors", TEX, FOREIGN, "last"]
+    assert headers[-5:] == [MARKUP, "mine.safetensors", TEX, FOREIGN, "last"]
     assert page.locator(".file").first.text_content() == FILE
 
 
@@ -117,7 +117,7 @@ def test_the_gallery_shows_one_image_at_each_step_count(tmp_path):
     for tile, pixels in zip(tiles, (run.clean, attacked[2], attacked[10]), strict=True):
         assert np.array_equal(decode(tile.picture), pixels[2])
     assert np.array_equal(decode(late.difference), np.where(attacked[10] > run.clean, 248, 8)[2])
-    answers = [(t.answers[0].name, t.answers[0].success) for t in (clean, early, late)]
+    answers = [(a.name, a.success) for t in (clean, early, late) for a in t.answers.values()]
     assert answers == [("tench (0)", False), ("tench (0)", False), ("goldfish (1)", True)]
 
 

@@ -90,6 +90,7 @@ def test_a_means_p_value_is_that_of_scipys_permutation_test(images, rate, tolera
         (40, [0.6], [0.4]),
         (160, [0.3, 0.5, 0.8, 0.9], [0.2, 0.5, 0.6, 0.7]),
         (48, [0.2, 0.3, 0.5], [0.02, 0.03, 0.05]),
+        (30, [0.9] * 12, [0.1] * 12),
     ],
 )
 def test_a_differences_interval_covers_the_true_one(images, first, second):
@@ -104,3 +105,12 @@ def test_equal_means_differ_one_time_in_twenty(second):
     generator = np.random.default_rng(0)
     draws = (simulate(generator, 100, 0.9, [0.3, 0.4, 0.5, 0.6], second) for _ in range(TRIALS))
     assert 0.025 < np.mean([paired_p_value(*draw) < 0.05 for draw in draws]) < 0.065
+
+
+def test_the_leader_of_equal_attacks_seldom_beats_them_all():
+    generator, marked = np.random.default_rng(0), []
+    for _ in range(TRIALS):
+        *attacks, eligible = simulate(generator, 100, 0.5, *[[0.4, 0.6]] * 3)
+        leader, *others = sorted(attacks, key=lambda each: -mean_rate(each, eligible).value)
+        marked.append(all(paired_p_value(leader, other, eligible) < 0.05 for other in others))
+    assert 0 < np.mean(marked) < 0.05

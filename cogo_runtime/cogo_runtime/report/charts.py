@@ -55,7 +55,7 @@ def sweep_charts(report: Report) -> Iterator[Chart]:
     for (surrogate, parameter, _), sweeps in families.items():
         main = _main_column(report, surrogate)
         if len(sweeps) == 1:
-            columns = layout.mean_columns(report)[::-1] if main == OVERALL else [main]
+            columns = layout.mean_columns(report) if main == OVERALL else [main]
             subject = sweeps[0].label
             curves = {column_name(c): _points(sweeps[0].rows.items(), c) for c in columns}
         else:

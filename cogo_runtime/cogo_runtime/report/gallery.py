@@ -22,7 +22,6 @@ _STRIPS, _STEP_SWEEPS, _ATTACKS, _IMAGES, _TILES, _SIDE = 5, 2, 6, 3, 24, 256
 
 @dataclass(frozen=True)
 class Answer:
-    target: str
     name: str
     success: bool
 
@@ -33,7 +32,8 @@ class Tile:
 
     title: str
     picture: str
-    answers: list[Answer]
+    answers: dict[str, Answer]
+    """By target."""
     difference: str | None = None
     gain: int = 1
 
@@ -119,16 +119,16 @@ def _tiles(
     before = {target: pair[0] for row in rows.values() for target, pair in row.answers.items()}
     tiles = {}
     for place in places:
-        answers = [Answer(t, describe(int(each[place])), False) for t, each in before.items()]
+        answers = {t: Answer(describe(int(each[place])), False) for t, each in before.items()}
         tiles[place] = [Tile("Clean", _png(clean[place]), answers)]
     for title, row in rows.items():
         adversarial = store.read_adversarial(manifest, row.images, 0)
         gain = max(1, 127 // max(1, row.images.levels))
         for place in places:
-            answers = [
-                Answer(t, describe(int(after[place])), bool(row.outcomes[t].success[place]))
+            answers = {
+                t: Answer(describe(int(after[place])), bool(row.outcomes[t].success[place]))
                 for t, (_, after) in row.answers.items()
-            ]
+            }
             change = adversarial[place].astype(int) - clean[place]
             difference = (128 + gain * change).clip(0, 255).astype(np.uint8)
             tile = Tile(title, _png(adversarial[place]), answers, _png(difference), gain)

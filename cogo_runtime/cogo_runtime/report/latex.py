@@ -20,8 +20,8 @@ _DAGGER = "\N{DAGGER}"
 _MACROS = r"""% Needs \usepackage{booktabs,graphicx}.
 % To hide the intervals, put \newcommand{\cogointervals}[1]{} in the preamble.
 \providecommand{\cogointervals}[1]{#1}
-\providecommand{\cogorate}[3]{%
-  \begin{tabular}[t]{@{}c@{}}#1\cogointervals{\\[-0.6ex]\scriptsize #2--#3}\end{tabular}}"""
+\providecommand{\cogorate}[3]{\begin{tabular}[t]{@{}c@{}}%
+  #1\cogointervals{\\[-0.7ex]\scriptsize #2--#3\\[0.5ex]}\end{tabular}}"""
 _SYMBOLS = (
     {character: f"\\{character}" for character in "#$%&_{}"}
     # In braces, since after a row's end these would be read as its arguments.
@@ -113,7 +113,7 @@ def _pages(groups: list[Group]) -> list[list[tuple[Group, Row]]]:
 def _header(column: Column, text: _Escape, turned: bool) -> str:
     name = text(wording.column_name(column))
     # A timm name's tag goes on a line of its own.
-    if tagged := re.fullmatch(r"([\w\\]+)(\.[\w\\-]{5,})", name):
+    if tagged := re.fullmatch(r"([\w\\]+)(\.[\w\\-]{4,})", name):
         name = rf"\shortstack[{'l' if turned else 'c'}]{{{tagged[1]}\\\scriptsize {tagged[2]}}}"
     return rf"\rotatebox{{90}}{{{name}}}" if turned else name
 
@@ -129,7 +129,10 @@ def _square(square: layout.Square) -> str:
 
 def _published(report: Report, text: _Escape, notes: str) -> Iterator[str]:
     for table in layout.published_tables(report, _DAGGER):
-        caption = text(f"{table.title}. {wording.PUBLISHED} {_DAGGER} means {wording.UNLIKE}.")
+        caption = text(
+            f"Beside the paper's {table.title}. {wording.PUBLISHED} "
+            f"{_DAGGER} means {wording.UNLIKE}."
+        )
         headers = ["Surrogate", "", *map(text, table.columns)]
         alignment = "ll" + "r" * len(table.columns)
         for start in range(0, len(table.rows), _PUBLISHED_ROWS):
@@ -148,7 +151,7 @@ def _table(
 ) -> str:
     lines = [
         r"\begin{table*}[tp]",
-        r"\centering\small",
+        r"\centering\small\setlength{\tabcolsep}{3pt}",
         rf"\caption{{{'(Continued.) ' if part else ''}{caption}}}",
         r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",

@@ -34,7 +34,7 @@ def mean_columns(report: Report) -> list[Column]:
     """A lone family's mean would only repeat the overall one."""
     present = {column for group in report.groups for column in group.columns}
     families = [column for f in FAMILIES if (column := Column(family=f)) in present]
-    return (families if len(families) > 1 else []) + ([OVERALL] if families else [])
+    return ([OVERALL] if families else []) + (families if len(families) > 1 else [])
 
 
 def target_columns(report: Report) -> list[Column]:

@@ -32,6 +32,8 @@ def render_page(report: Report) -> str:
         keep_trailing_newline=True,
     )
     environment.globals |= {"layout": layout, "wording": wording, "heat": _heat, "shown": shown}
+    sweeps = list(charts.sweep_charts(report))
+    trade_offs = [*charts.cost_charts(report), *charts.quality_charts(report)]
     return environment.get_template("page.html").render(
         report=report,
         run=report.run,
@@ -39,14 +41,21 @@ def render_page(report: Report) -> str:
         overall=OVERALL,
         pairs=_pairs,
         quality={(q.surrogate, q.attack, q.eps_levels): q for q in report.quality},
-        sweeps=list(charts.sweep_charts(report)),
-        trade_offs=[*charts.cost_charts(report), *charts.quality_charts(report)],
+        sweeps=sweeps,
+        trade_offs=trade_offs,
+        styles=_styles([*trade_offs, *sweeps]),
     )
 
 
 def _pairs(group: Group, column: Column) -> list[Comparison]:
     few = len(group.rows) <= _ALL_PAIRS_UP_TO
     return group.all_pairs(column) if few else group.against_leader(column)
+
+
+def _styles(drawn: list[charts.Chart]) -> dict[str, int]:
+    """A name keeps its colour and marker from chart to chart."""
+    names = dict.fromkeys(name for chart in drawn for name in chart.series)
+    return {name: style for style, name in enumerate(names)}
 
 
 def _heat(rate: float) -> str:

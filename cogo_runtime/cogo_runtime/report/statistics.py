@@ -47,8 +47,11 @@ def mean_rate(success: np.ndarray, eligible: np.ndarray) -> Estimate:
 def paired_difference(first: np.ndarray, second: np.ndarray, eligible: np.ndarray) -> Estimate:
     """The first attack's mean rate minus the second's. For one target, Bonett-Price's interval."""
     change = first.astype(np.int8) - second
-    # Two more images, one won by each attack, give a width where the attacks seldom differ.
-    added = np.tile(np.array([1, -1], np.int8), (len(change), 1))
+    # Two more images, one won by each attack, give a width where the attacks seldom differ. In
+    # simulation the usual margin covers too little and all targets too much, so theirs is between.
+    margins = np.abs(change.mean(0))
+    margin = (1 + margins[margins > 0].mean()) / 2 if margins.any() else 1.0
+    added = np.tile([margin, -margin], (len(change), 1))
     centre, variance = _mean_and_variance(
         np.hstack([change, added]), np.hstack([eligible, added != 0])
     )
