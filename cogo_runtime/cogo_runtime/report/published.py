@@ -88,8 +88,8 @@ def replacement_notes(manifest: Manifest) -> list[str]:
             differences.append(f"run at eps {', '.join(budgets)}; the paper's is {LEVELS}/255.")
         if experiment.evidence != "stated":
             differences.append(
-                f"the paper names no surrogate; {' and '.join(experiment.surrogates)} is "
-                + ("inferred from Table 1." if experiment.evidence == "inferred" else "a guess.")
+                f"the paper names no surrogate; the use of {' and '.join(experiment.surrogates)} "
+                + ("is a guess." if experiment.evidence == "guessed" else "is inferred.")
             )
         if ports := [n for n in record.targets if MODELS[n].ported and n not in record.replaced]:
             differences.append(
