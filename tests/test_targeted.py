@@ -10,6 +10,7 @@ from cogo_engine.errors import CogoError
 from cogo_runtime import api
 from cogo_runtime.data.folder import open_folder
 from cogo_runtime.data.goals import choose_goals
+from cogo_runtime.report.png_export import export_images
 from cogo_runtime.run.store import RunStore
 from support import CLASSES, make_images, normalise, tiny_vit
 
@@ -133,3 +134,16 @@ def test_the_command_records_where_the_goals_came_from(
     models = ["--surrogate", surrogate_folder, "--target", surrogate_folder, "--backend=torch"]
     cogo("run", "--data", data, *models, "--attack=noise", option, "--out", tmp_path / "run")
     assert RunStore(tmp_path / "run").read_manifest().data.goals == source
+
+
+def test_exported_images_keep_their_goals(evaluate, data, tmp_path):
+    write_goals(data, [9, 8, 7, 6, 5, 4])
+    evaluate(targeted=True)
+    (folder,) = export_images(tmp_path / "run", tmp_path / "png")
+    assert (folder / "labels.csv").read_text() == (data / "labels.csv").read_text()
+
+
+def test_a_report_without_a_folder_still_has_its_pictures(evaluate):
+    report = evaluate(targeted=True, out=None)
+    assert [each.images for each in report.quality] == [6]
+    assert "data:image/" in report.render("html")

@@ -140,7 +140,8 @@ def evaluate(
             }
         )
         execute_run(options, surrogates, targets, progress)
-        return load_report(options.out)
+        report = load_report(options.out)
+        return report.detach() if out is None else report
 
 
 def score(

@@ -44,7 +44,8 @@ class ShuffleAndRotate(View):
 
         starts, sources, sizes = _shuffle(lengths, order, height + width - extent[:, 0])
         strip = _slot(across, starts[:, :, None, None].unbind(1))
-        piece_starts, piece_sources, _ = _shuffle(*pieces.view(-1, 2, n, n).unbind(1), extent)
+        piece_lengths, piece_order = pieces.view(-1, 2, n, n).unbind(1)
+        piece_starts, piece_sources, _ = _shuffle(piece_lengths, piece_order, extent)
         piece = _slot(along, tuple(_pick(each, strip) for each in piece_starts.unbind(2)))
         along = along + _pick((piece_sources - piece_starts).flatten(1), strip * n + piece)
 

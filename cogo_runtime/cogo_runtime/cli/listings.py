@@ -56,10 +56,3 @@ def architectures() -> str:
             ),
         ]
     )
-
-
-def presets() -> str:
-    return "Presets: none in this release. Save a run's options in a file for 'cogo run FILE.toml'."
-
-
-LISTINGS = {"attacks": attacks, "architectures": architectures, "presets": presets}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import astuple, fields
 
 from cogo_engine.errors import CogoError
+from cogo_engine.text import spreadsheet_text
 from cogo_runtime.report.latex import render_latex
 from cogo_runtime.report.page import render_page
 from cogo_runtime.report.results import Cell, Report
@@ -17,11 +18,6 @@ def render(report: Report, format: str) -> str:
     if format.lower() not in FORMATS:
         raise CogoError(f"Unknown format '{format}'. Choose from {', '.join(FORMATS)}.")
     return FORMATS[format.lower()](report)
-
-
-def spreadsheet_text(text: str, guard: str = "'") -> str:
-    """Keeps a spreadsheet from reading a name as a formula."""
-    return guard + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def _json(report: Report) -> str:

@@ -15,8 +15,8 @@ from PIL import Image
 
 from cogo_engine.errors import CogoError
 from cogo_engine.files import atomic_write
+from cogo_engine.text import spreadsheet_text
 from cogo_runtime.progress import progress_bar
-from cogo_runtime.report.formats import spreadsheet_text
 from cogo_runtime.run.store import RunStore
 
 log = logging.getLogger("cogo")
@@ -36,6 +36,8 @@ def export_images(run: Path, out: Path, with_clean: bool = False) -> list[Path]:
         log.warning("%d unfinished attacks are left out", len(manifest.sets) - len(sets))
     names, labels = store.read_index(manifest)
     files = _png_names(names)
+    classes = {"label": labels, "targeted_label": store.read_goals(manifest)}
+    columns = {header: values for header, values in classes.items() if values is not None}
 
     several_budgets = len({images.levels for images in manifest.sets}) > 1
     surrogate_folders = _folder_names(list(manifest.surrogates))
@@ -54,7 +56,7 @@ def export_images(run: Path, out: Path, with_clean: bool = False) -> list[Path]:
                 paths = [folder / file for file in files[part]]
                 bar.update(len(list(pool.map(_write_png, paths, read(shard)))))
             if labels is not None:
-                _write_new(folder / "labels.csv", _labels_csv(files, labels))
+                _write_new(folder / "labels.csv", _labels_csv(files, columns))
     return list(readers)
 
 
@@ -83,11 +85,12 @@ def _folder_names(names: list[str]) -> dict[str, str]:
     }
 
 
-def _labels_csv(files: list[str], labels: np.ndarray) -> bytes:
+def _labels_csv(files: list[str], columns: dict[str, np.ndarray]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["filename", "label"])
-    writer.writerows(zip((spreadsheet_text(file, "./") for file in files), labels, strict=True))
+    writer.writerow(["filename", *columns])
+    guarded = (spreadsheet_text(file, "./") for file in files)
+    writer.writerows(zip(guarded, *columns.values(), strict=True))
     return text.getvalue().encode()
 
 

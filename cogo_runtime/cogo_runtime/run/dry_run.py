@@ -21,6 +21,7 @@ from cogo_runtime.run.participants import (
     EnsembleSpec,
     Model,
     PythonModel,
+    members_of,
     open_surrogate,
     open_targets,
 )
@@ -70,7 +71,7 @@ def rehearse_run(options: RunOptions, surrogate_models: object, target_models: o
         for target in request.targets:
             rehearsal.add_target(target)
 
-    models = (each for m in (*request.surrogates, *request.targets) for each in _members(m))
+    models = (each for m in (*request.surrogates, *request.targets) for each in members_of(m))
     missing = (m.model for m in models if isinstance(m, ModelSpec) and needs_download(m))
     return DryRun(
         len(folder.names),
@@ -101,7 +102,7 @@ class _Rehearsal:
         batch_size = self._options.batch_size or surrogate.fitting_batch_size()
         name = surrogate.name
         # A stand-in's weights are not those that the run knows by its name.
-        if name not in self._manifest.surrogates or not any(map(needs_download, _members(model))):
+        if name not in self._manifest.surrogates or not any(map(needs_download, members_of(model))):
             name = plan.add_surrogate(self._manifest, surrogate, batch_size, None)
         image = self._first_image(surrogate.size)
         # The first backward pass pays for one-off set-up.
@@ -170,10 +171,6 @@ class _Rehearsal:
             for shard in range(len(self._manifest.data.shards()))
             if not (scores_key and self._store.has_predictions(scores_key, key, shard))
         )
-
-
-def _members(model: Model | EnsembleSpec) -> list[Model]:
-    return list(model.members) if isinstance(model, EnsembleSpec) else [model]
 
 
 def _at_hand(model: Model) -> Model:

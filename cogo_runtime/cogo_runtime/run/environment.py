@@ -11,6 +11,7 @@ from cogo_runtime.version import __version__
 _PACKAGES = (
     "torch",
     "timm",
+    "transformers",
     "onnx",
     "onnxscript",
     "onnxruntime",

@@ -99,7 +99,7 @@ def open_surrogate(
     precision = resolve_precision(execution.precision, device)
     if isinstance(model, ModelSpec):
         return load_surrogate(model, device, precision)
-    members = _members(model)
+    members = members_of(model)
     # In an ensemble, a ViT inside a user's module keeps its own size.
     sizes = (size, usual_size) if len(members) == 1 else (None, size or usual_size)
     classifiers = [
@@ -111,14 +111,14 @@ def open_surrogate(
     return Surrogate(classifiers, device, PRECISIONS[precision], model.name)
 
 
-def _members(model: Model | EnsembleSpec) -> tuple[Model, ...]:
+def members_of(model: Model | EnsembleSpec) -> tuple[Model, ...]:
     return model.members if isinstance(model, EnsembleSpec) else (model,)
 
 
 def probe_behaviour(model: Model | EnsembleSpec, surrogate: Surrogate) -> list[float] | None:
     """Weights do not show an edit to a module's code or hooks, but its gradient does."""
     sums: list[float] = []
-    for member, size in zip(_members(model), surrogate.member_sizes, strict=True):
+    for member, size in zip(members_of(model), surrogate.member_sizes, strict=True):
         if isinstance(member, PythonModel):
             # In fp32, since 16-bit rounding alone moves a ViT's gradient between machines.
             classifier = adopt_module(member.model, member.name, size)

@@ -57,7 +57,7 @@ class Member:
         for site in self.sites:
             layer = self._module.get_submodule(site.layer)
             if site.before_softmax:
-                layer.forward = partial(self._tap_scores, site, layer.forward)  # type: ignore[method-assign]
+                layer.forward = partial(self._tap_scores, site, layer.forward)
             else:
                 layer.register_forward_hook(partial(self._tap_output, site))
 
