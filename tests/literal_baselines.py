@@ -38,7 +38,10 @@ def forward(model, x, edit=None):
 def extreme_parts(kind, g):
     """Index expressions for the extreme set: [head, query, key] or [token, channel]."""
     for find in (np.argmax, np.argmin):
-        if kind == "attention":
+        if kind == "attention" and g.shape[1] == 1:
+            for key in range(g.shape[2]):
+                yield np.s_[find(g[:, 0, key]), 0, key]
+        elif kind == "attention":
             for head in range(len(g)):
                 row, column = np.unravel_index(find(g[head]), g[head].shape)
                 yield np.s_[head, row, :]

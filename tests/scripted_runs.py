@@ -63,6 +63,7 @@ class ScriptedRun:
             fingerprint=None,
             scores_key=hash_values(name)[:16],
             weights_hash=hash_values(name),
+            unordered_hash=hash_values(name),
             backend="torch",
             device="cpu",
             batch_size=1,

@@ -58,6 +58,9 @@ class Dim(View):
 class DampOddChannels(Rule):
     factor: float = 0.05
 
+    def acts_at(self, site):
+        return site.kind == "qkv"  # in CaiT's class attention too
+
     def __call__(self, gradient, site, draws):
         return gradient * torch.where(torch.arange(gradient.shape[-1]) % 2 == 1, self.factor, 1.0)
 

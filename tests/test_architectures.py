@@ -26,6 +26,7 @@ from support import (
     relative_error,
     save_checkpoint,
     tiny_vit,
+    write_folder,
 )
 
 LABELS = torch.tensor([1, 2])
@@ -77,7 +78,7 @@ ARCHITECTURES = {
             norm_layer=nn.BatchNorm2d,
             embed_norm=nn.BatchNorm2d,
         ),
-        (4, 4, 4, 4),
+        (4, 8, 4, 4),
     ),
     "pit": (partial(small_pit, False), (5, 5, 5, 5)),
     "pit-distilled": (partial(small_pit, True), (5, 5, 5, 5)),
@@ -205,7 +206,12 @@ def test_full_size_models_get_atts_constants(name, blocks, feature, family, open
     )
 
 
-def test_the_same_weights_give_the_same_attack_from_hugging_face_and_timm():
+class Scale(nn.Module):
+    def forward(self, pixels):
+        return pixels / 255
+
+
+def test_the_same_weights_give_the_same_attack_from_hugging_face_and_timm(tmp_path):
     theirs = build("huggingface-vit")
     ours = timm.models.VisionTransformer(
         **SHAPE,
@@ -226,6 +232,16 @@ def test_the_same_weights_give_the_same_attack_from_hugging_face_and_timm():
         parts = [getattr(layer.attention, f"{name}_proj") for name in "qkv"]
         block.attn.qkv.weight.data = torch.cat([part.weight for part in parts])
         block.attn.qkv.bias.data = torch.cat([part.bias for part in parts])
+    report = cogo.evaluate(
+        write_folder(tmp_path / "data", 2),
+        ours,
+        "noise",
+        {
+            "port": nn.Sequential(Scale(), theirs),
+            "other": nn.Sequential(Scale(), build("huggingface-deit")),
+        },
+    )
+    assert [cell.white_box for cell in report.cells] == [True, False]
     for method in ("cogo:samples=2,pairs=60,alpha=0.3,steps=2", "att:steps=2"):
         first, second = (
             cogo.attack(PIXELS, LABELS, model, method, precision="fp32") for model in (theirs, ours)
@@ -262,7 +278,7 @@ def test_an_ensembles_gradient_is_that_of_the_mean_logits_each_at_its_own_size()
     actual = ensemble.gradient(images, LABELS, cross_entropy, {}, expose_qkv=True)
     assert relative_error(actual.image, autograd(mean_logits, images)) < 1e-4
     assert [gradient.shape[1] for gradient in actual.qkv.values()] == [17] * 3 + [37] * 3
-    assert ensemble.member_hashes == [make_surrogate(model).weights_hash for model in models]
+    assert ensemble.member_hashes == [make_surrogate(model).member_hashes[0] for model in models]
 
 
 @pytest.mark.parametrize("method", ["cogo:samples=2", "att"])
@@ -289,3 +305,26 @@ def test_an_ensemble_run_fools_both_members_and_marks_them_white_box(
 def test_a_bad_ensemble_is_refused(members, message):
     with pytest.raises(cogo.CogoError, match=message):
         cogo.attack(PIXELS, LABELS, members(), "mim")
+
+
+@pytest.mark.parametrize(
+    ("name", "edited"),
+    [("cait_s24_224", (25, 26, 25, 26)), ("visformer_small", (8, 8, 8, 8))],
+)
+def test_rules_act_where_the_released_code_does(name, edited):
+    """TGR's attention, qkv and MLP sites, and PNA's. CaiT's k and v are apart in one block."""
+    with torch.device("meta"):
+        sites, _ = find_sites(timm.create_model(name))
+    tgr, (pna,) = build_attack("tgr").rules, build_attack("pna").rules
+    counts = [sum(map(rule.acts_at, sites)) for rule in (*tgr, pna)]
+    assert tuple(counts) == edited
+    places = {site.at for rule in tgr[1:] for site in sites if rule.acts_at(site)}
+    assert places == {"input" if name == "visformer_small" else "output"}
+
+
+def test_atts_grid_has_the_models_shape_and_not_the_images():
+    images = make_images(2, (32, 80)) / 255
+    result = make_surrogate(tiny_vit()).gradient(
+        images, LABELS, cross_entropy, {}, expose_attribution=True
+    )
+    assert [grid.shape for grid in result.attribution.values()] == [(2, 4, 4)]

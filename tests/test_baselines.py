@@ -17,7 +17,6 @@ from cogo_runtime.attacks.randomness import ImageRandomness
 from cogo_runtime.attacks.regularisation import scale_extremes
 from cogo_runtime.attacks.shuffle import ShuffleAndRotate
 from cogo_runtime.attacks.views import ResizeAndPad
-from cogo_runtime.surrogate.sites import Site
 from support import CPU, DISTILLED, make_images, make_surrogate, relative_error, tiny_vit
 
 SETTINGS = {
@@ -143,7 +142,7 @@ def test_the_extreme_set_with_ties_and_overlaps(seed, attention, tokens, factor)
     kind, shape = ("attention", (2, tokens, 5, 3)) if attention else ("qkv", (2, tokens, 4))
     gradient = torch.randint(-3, 4, shape, generator=torch.Generator().manual_seed(seed)).double()
     factors = torch.tensor([factor, 0.5], dtype=torch.float64)
-    actual = scale_extremes(gradient, Site(kind, "layer"), factors)
+    actual = scale_extremes(gradient, factors)
     if attention:
         gradient, actual = gradient.movedim(-1, 1), actual.movedim(-1, 1)
     for image, ours, own_factor in zip(gradient.numpy(), actual, factors.tolist(), strict=True):

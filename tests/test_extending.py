@@ -8,6 +8,8 @@ import torch
 
 import cogo_runtime
 from cogo_runtime.attacks.presets import parse_attack
+from cogo_runtime.report.png_export import export_images
+from cogo_runtime.report.sweeps import find_sweeps
 from support import ROOT, make_images, tiny_vit
 
 PIXELS, LABELS, MODEL = make_images(2), [3, 7], tiny_vit()
@@ -75,6 +77,8 @@ def test_a_plugin_runs_and_is_listed_on_the_command_line(cogo, data, surrogate_f
         ("mim:view=gian", "Did you mean 'gain'"),
         ("mim:view=broken", "absent:View.*No module named 'absent'"),
         ("mim:view=wrong", "not a cogo_runtime.View"),
+        ("mine:samples=0", "at least 1"),
+        ("tgr:view=sini", "Add samples=5"),
         ("mim:rule=dim", "Unknown rule 'dim'"),
     ],
 )
@@ -136,6 +140,11 @@ class Flattening(cogo_runtime.View):
         return images.flatten(0, 1)
 
 
+class Pooling(cogo_runtime.View):
+    def __call__(self, images, draws, state):
+        return torch.nn.functional.avg_pool2d(images, 2)
+
+
 class Forgetful(cogo_runtime.Rule):
     def __call__(self, gradient, site, draws):
         gradient * 2
@@ -147,7 +156,9 @@ class Forgetful(cogo_runtime.Rule):
         ({"views": (Rounding(),)}, "differentiated = False"),
         ({"views": (Flattening(),)}, "Flattening returned shape"),
         ({"views": (Flattening,)}, "instances of cogo_runtime.View"),
-        ({"rules": (Forgetful(),)}, "Return the edited gradient"),
+        ({"rules": (Forgetful(),)}, "Forgetful returned NoneType"),
+        ({"views": (Pooling(),)}, r"Pooling failed on shapes \[2, 1, 3, 32, 32\]"),
+        ({"loss": torch.nn.functional.cross_entropy}, "reduction='none'"),
         ({"samples": 0}, "samples"),
     ],
 )
@@ -161,3 +172,37 @@ def test_the_gradient_passes_unchanged_through_a_view_that_is_not_differentiated
     after_identity = cogo_runtime.build_attack("dim:probability=0,steps=2")
     assert torch.equal(attack(alone), attack(after_identity.extended("both", [RoundingAtView()])))
     assert not torch.equal(attack(alone), attack(after_identity))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import kit.losses\ndef loss(logits, labels): return kit.losses.first(logits)",
+        "def loss(logits, labels):\n    from kit.losses import first\n    return first(logits)",
+    ],
+)
+def test_an_edit_inside_a_users_package_changes_the_record(code, tmp_path, monkeypatch):
+    def record(folder, column):
+        (folder / "kit").mkdir(parents=True)
+        (folder / "kit/__init__.py").touch()
+        (folder / "kit/losses.py").write_text(f"def first(logits): return logits[:, {column}]")
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(folder)
+            mine = cogo_runtime.Attack("mine", loss=run_code(code)["loss"])
+            parameters = parse_attack(mine).parameters()
+        del sys.modules["kit"], sys.modules["kit.losses"]
+        return parameters
+
+    assert record(tmp_path / "a", 0) == record(tmp_path / "b", 0) != record(tmp_path / "c", 1)
+
+
+@pytest.mark.usefixtures("plugin")
+def test_a_plugins_parameter_gets_a_sweep_curve(data):
+    report = cogo_runtime.evaluate(data, MODEL, "mine:steps=1", MODEL, sweep={"spread": [0, 0.5]})
+    assert [(s.parameter, list(s.rows)) for s in find_sweeps(report.rows)] == [("spread", [0, 0.5])]
+
+
+def test_attacks_with_similar_names_get_their_own_folders(data, tmp_path):
+    attacks = [cogo_runtime.Attack(name, 1) for name in ("ours", "ours*", "clean")]
+    cogo_runtime.evaluate(data, MODEL, attacks, MODEL, tmp_path / "run")
+    assert len(export_images(tmp_path / "run", tmp_path / "png", with_clean=True)) == 4

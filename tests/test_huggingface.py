@@ -219,7 +219,7 @@ def test_code_that_comes_with_a_model_is_never_run(folder, monkeypatch):
 
 def test_without_transformers_the_error_says_what_to_install(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(CogoError, match="pip install 'transformers>=5'"):
+    with pytest.raises(CogoError, match=r"pip install 'transformers>=5\.27'"):
         target(folder)
 
 

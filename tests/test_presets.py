@@ -146,7 +146,10 @@ def test_a_preset_runs_with_replacements_and_the_report_names_them(
     report = api.load_report(tmp_path / "run")
     assert [cell.attack for cell in report.cells] == ["cogo:pairs=50"] * 2 + ["noise"] * 2
     figures = published_figures(report.run, report.cells)
-    assert [figure.ours for figure in figures] == [None, report.cells[1].asr_all, None, None]
+    assert [figure.ours for figure in figures[:4]] == [None, report.cells[1].asr_all, None, None]
+    added = figures[5]
+    assert (added.row, added.ours, added.paper) == ("noise", report.cells[3].asr_all, None)
+    assert "/ 69.05" in report.render()
     assert not any(figure.like_for_like for figure in figures)
 
     notes = " ".join(replacement_notes(report.run))

@@ -214,3 +214,13 @@ def test_success_is_set_against_passes_within_one_budget(run):
     points = [(p.x, p.rate.value) for points in chart.series.values() for p in points]
     assert points == [(0, 0.05), (200, 0.45)]
     assert chart.x.place(0) == 0 < chart.x.place(200) < 1
+
+
+def test_nothing_is_best_where_a_rival_was_not_scored(run):
+    run.surrogate("S")
+    for name in "AB":
+        run.target(name, "cnn")
+    run.attack("cogo", wrong(A=20, B=20), surrogate="S")
+    run.attack("mim", wrong(A=1, B=1), surrogate="S")
+    run.attack("tgr", wrong(A=1), surrogate="S")
+    assert [best.target for best in run.report().best] == ["A"]

@@ -147,3 +147,11 @@ def test_a_report_without_a_folder_still_has_its_pictures(evaluate):
     report = evaluate(targeted=True, out=None)
     assert [each.images for each in report.quality] == [6]
     assert "data:image/" in report.render("html")
+
+
+def test_leading_a_target_to_the_true_class_is_no_success(evaluate, data):
+    plain = evaluate(out=None).rows[0]
+    ((answers, _),) = plain.answers.values()
+    goal = next(label for label in range(6) if answers[label] != label)
+    (cell,) = evaluate(target_class=goal, **STRONG).cells
+    assert cell.goal_eligible == (answers != goal).sum() - 1

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
 
 
 def hash_values(*values: object) -> str:
@@ -23,11 +23,27 @@ def hash_weights(module: "nn.Module") -> str:
     import torch
 
     digest = hashlib.sha256()
-    statistics = (buffer for name, buffer in module.named_buffers() if "running_" in name)
-    for tensor in (*module.parameters(), *statistics):
+    for tensor in _weights(module):
         digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
         digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def hash_unordered(module: "nn.Module") -> str:
+    """Ignores how the values are arranged, so that a port to another library keeps its hash."""
+    import numpy as np
+
+    total = parity = 0
+    for tensor in _weights(module):
+        bits = tensor.detach().cpu().float().numpy().view(np.uint32)
+        total += int(bits.sum(dtype=np.uint64))
+        parity ^= int(np.bitwise_xor.reduce(bits, axis=None))
+    return hash_values(total, parity)
+
+
+def _weights(module: "nn.Module") -> "list[Tensor]":
+    statistics = (buffer for name, buffer in module.named_buffers() if "running_" in name)
+    return [*module.parameters(), *statistics]
 
 
 def hash_model(module: "nn.Module", weights_hash: str) -> str:

@@ -48,6 +48,7 @@ class ModelTarget:
     model_hash: str
     class_offset: int = 0
     family: Family = "other"
+    unordered_hash: str | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -58,6 +59,7 @@ class ModelTarget:
             "backend": self.runner.backend,
             "device": self.runner.device.type,
             "weights_hash": self.weights_hash,
+            "unordered_hash": self.unordered_hash,
             "family": self.family,
             "preprocessing": asdict(self.preprocessing) | {"class_offset": self.class_offset},
         }
@@ -82,6 +84,7 @@ class CallableTarget:
     device: torch.device
     weights_hash: str | None = None
     family: Family = "other"
+    unordered_hash: str | None = None
     fingerprint: None = None
 
     def describe(self) -> dict[str, Any]:
@@ -89,6 +92,7 @@ class CallableTarget:
             "backend": "callable",
             "device": self.device.type,
             "weights_hash": self.weights_hash,
+            "unordered_hash": self.unordered_hash,
             "family": self.family,
         }
 
@@ -106,8 +110,8 @@ class CallableTarget:
 
 def scores_key(target: Target) -> str:
     """Stored scores are reused only under an equal key, and so never for a callable."""
-    # The family only groups a report's rows, so changing it must not discard scores.
-    settings = {key: value for key, value in target.describe().items() if key != "family"}
+    for_reports = ("family", "unordered_hash")
+    settings = {key: value for key, value in target.describe().items() if key not in for_reports}
     return hash_values(target.fingerprint or uuid.uuid4().hex, settings)
 
 

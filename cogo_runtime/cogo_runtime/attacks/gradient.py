@@ -1,14 +1,14 @@
 """An attack's gradient: its views and rules around the surrogate's backward pass."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from cogo_engine.errors import CogoError
+from cogo_engine.errors import CogoError, brief
 from cogo_runtime.attacks.method import Attack, Rule, SiteEdit, State, View
 from cogo_runtime.attacks.randomness import ImageRandomness
 from cogo_runtime.surrogate.model import Gradients, Surrogate
@@ -21,7 +21,7 @@ class Noise:
 
     views: tuple[Tensor, ...]
     rules: tuple[Tensor, ...]
-    """[image, sample, site of the rule's kind, draw]"""
+    """[image, sample, site that the rule acts at, draw]"""
 
     def samples(self, start: int, stop: int) -> "Noise":
         return Noise(
@@ -34,11 +34,14 @@ def draw_noise(
     attack: Attack, surrogate: Surrogate, randomness: ImageRandomness, step: int, shape: torch.Size
 ) -> Noise:
     def for_rule(rule: Rule, generator: torch.Generator) -> Tensor:
-        size = (attack.samples, len(surrogate.sites_of(rule.kind)), rule.draws)
+        size = (attack.samples, sum(map(rule.acts_at, surrogate.sites)), rule.draws)
         return torch.rand(size, generator=generator, device=generator.device)
 
     views = (
-        [view.draw(g, attack.samples, shape) for g in randomness.generators(step, *stream)]
+        [
+            _call(view, view.draw, g, attack.samples, shape)
+            for g in randomness.generators(step, *stream)
+        ]
         for view, stream in zip(attack.views, _streams(attack.views), strict=True)
     )
     rules = (
@@ -75,10 +78,8 @@ def sample_gradients(
     with torch.enable_grad():
         source, inputs = _apply_views(attack, images, noise, samples, state)
     repeated_labels = labels[:, None].expand(-1, samples).flatten()
-    edits = _edits(attack, surrogate, noise)
-    result = surrogate.gradient(
-        inputs.flatten(0, 1), repeated_labels, attack.loss, edits, expose_qkv
-    )
+    edits, loss = _edits(attack, surrogate, noise), partial(_call, attack.loss, attack.loss)
+    result = surrogate.gradient(inputs.flatten(0, 1), repeated_labels, loss, edits, expose_qkv)
     gradient = result.image.unflatten(0, (len(images), samples))
     if source is not None:
         (gradient,) = torch.autograd.grad(inputs, source, gradient)
@@ -110,7 +111,7 @@ def _apply_views(
     for view, draws in sorted(pairs, key=lambda pair: pair[0].stage):
         if view.differentiated and source is None:
             source = inputs = inputs.detach().expand(shape).requires_grad_()
-        viewed = view(inputs if view.differentiated else inputs.detach(), draws, state)
+        viewed = _call(view, view, inputs if view.differentiated else inputs.detach(), draws, state)
         if viewed.shape not in (shape, inputs.shape):
             raise CogoError(
                 f"{type(view).__name__} returned shape {list(viewed.shape)}, but a view must "
@@ -130,18 +131,36 @@ def _edits(attack: Attack, surrogate: Surrogate, noise: Noise) -> dict[Site, Edi
     stacks: dict[Site, list[tuple[SiteEdit, Tensor]]] = defaultdict(list)
     for rule, draws in zip(attack.rules, noise.rules, strict=True):
         edit, by_site = rule.for_pass(), draws.flatten(0, 1).unbind(1)
-        for site, own_draws in zip(surrogate.sites_of(rule.kind), by_site, strict=True):
+        for site, own_draws in zip(filter(rule.acts_at, surrogate.sites), by_site, strict=True):
             stacks[site].append((edit, own_draws))
 
     def apply_rules(site: Site, gradient: Tensor) -> Tensor:
         for edit, draws in stacks[site]:
-            edited = edit(gradient, site, draws)
-            if not isinstance(edited, Tensor) or edited.shape != gradient.shape:
+            edited = _call(edit, edit, gradient, site, draws)
+            if edited.shape != gradient.shape:
                 raise CogoError(
-                    f"A rule of {attack.name} did not return a tensor of the shape that it was "
-                    f"given, {list(gradient.shape)}. Return the edited gradient."
+                    f"A rule of {attack.name} changed the shape {list(gradient.shape)} to "
+                    f"{list(edited.shape)}. Return a gradient of the shape that it was given."
                 )
             gradient = edited.to(gradient.dtype)
         return gradient
 
     return {site: partial(apply_rules, site) for site in stacks}
+
+
+def _call(part: object, function: Callable[..., object], *arguments: object) -> Tensor:
+    """Names the part that fails, which may be a user's own."""
+    name = getattr(part, "__name__", type(part).__name__)
+    try:
+        result = function(*arguments)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        shapes = " and ".join(str(list(x.shape)) for x in arguments if isinstance(x, Tensor))
+        raise CogoError(
+            f"{name} failed{shapes and f' on shapes {shapes}'}: {brief(error)}. "
+            "docs/extending.md says what each part of an attack is given."
+        ) from error
+    if not isinstance(result, Tensor):
+        raise CogoError(f"{name} returned {type(result).__name__}. Make it return a tensor.")
+    return result

@@ -1,8 +1,10 @@
 """Recognises a user's own attack code, so that a run never reuses images after an edit to it."""
 
+import dis
 import hashlib
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -68,7 +70,7 @@ def _contents(value: Any) -> object:
             return value.fget
         case staticmethod() | classmethod():
             return value.__func__
-        case type() | FunctionType() if _is_library(value):
+        case type() | FunctionType() if _is_library_name(value.__module__ or ""):
             return value.__qualname__
         case type():
             members = vars(value).items()
@@ -86,15 +88,30 @@ def _contents(value: Any) -> object:
     return getattr(value, "__qualname__", None) or repr(value)
 
 
-def _is_library(value: Any) -> bool:
-    return (value.__module__ or "").partition(".")[0] in _LIBRARIES
+def _is_library_name(module: str) -> bool:
+    return module.partition(".")[0] in _LIBRARIES
 
 
 def _named_globals(code: CodeType, namespace: Mapping[str, Any]) -> tuple[object, ...]:
-    """With what the code may take from a user's own modules among them."""
+    """With what the code may take from a user's own modules, imported outside it or inside."""
     named = [namespace[name] for name in code.co_names if name in namespace]
-    modules = [m for m in named if isinstance(m, ModuleType)]
-    own = [vars(m) for m in modules if m.__name__.partition(".")[0] not in _LIBRARIES]
-    taken = [members[name] for members in own for name in code.co_names if name in members]
+    named += _imports(code, namespace.get("__package__"))
+    opened = set()
+    for module in named:  # the list grows, down to the innermost module
+        is_own = isinstance(module, ModuleType) and not _is_library_name(module.__name__)
+        if is_own and module not in opened:
+            opened.add(module)
+            named += [vars(module)[name] for name in code.co_names if name in vars(module)]
     inner = [_named_globals(c, namespace) for c in code.co_consts if isinstance(c, CodeType)]
-    return (*named, *taken, *inner)
+    return (*named, *inner)
+
+
+def _imports(code: CodeType, package: str | None) -> list[ModuleType]:
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    modules = []
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            scope = {"__package__": package}
+            with suppress(ImportError):  # the code itself will report it, if it gets there
+                modules.append(__import__(step.argval, scope, None, names.argval, level.argval))
+    return modules

@@ -59,11 +59,11 @@ class Rule(ABC):
     """A function of one site's gradient that treats each image on its own."""
 
     kind: SiteKind = "qkv"
+    draws: int = 0
+    """How many uniform numbers it needs for each image at each site."""
 
-    @property
-    def draws(self) -> int:
-        """How many uniform numbers it needs for each image at each site."""
-        return 0
+    def acts_at(self, site: Site) -> bool:
+        return site.kind == self.kind and site.takes == "all rules"
 
     @abstractmethod
     def __call__(self, gradient: Tensor, site: Site, draws: Tensor) -> Tensor:

@@ -57,19 +57,14 @@ class ImportantPatches(_PatchMask):
 
     def _kept(self, draws: Tensor, state: State) -> Tensor:
         last_chances = [
-            self.spread[site.family] * self._importance(tokens, state.clean.shape[-2:])
+            self.spread[site.family] * self._importance(grid, state.clean.shape[-2:])
             + self.floor[site.family]
-            for site, tokens in state.attribution.items()
+            for site, grid in state.attribution.items()
         ]
         last_chance = torch.stack(last_chances).mean(0)[:, None]
         return draws < _FIRST_CHANCE - (_FIRST_CHANCE - last_chance) * state.progress
 
-    def _importance(self, tokens: Tensor, size: torch.Size) -> Tensor:
-        # The patch grid is the largest that fits; class and register tokens come before it.
-        height, width = size
-        rows = max(1, math.isqrt(tokens.shape[1] * height // width))
-        columns = max(1, math.isqrt(tokens.shape[1] * width // height))
-        grid = tokens[:, None, -rows * columns :].unflatten(2, (rows, columns))
-        smooth = F.interpolate(grid, size, mode="bilinear")
+    def _importance(self, grid: Tensor, size: torch.Size) -> Tensor:
+        smooth = F.interpolate(grid[:, None], size, mode="bilinear")
         patches = F.avg_pool2d(smooth, self.patch_size, ceil_mode=True)
         return to_unit_range(patches.flatten(1)).view(patches.shape)

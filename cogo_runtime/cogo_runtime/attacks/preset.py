@@ -82,6 +82,10 @@ class GradientPreset(Preset):
 
     @model_validator(mode="after")
     def _check_samples(self) -> Self:
+        if min(self.steps, self.samples) < 1:  # a subclass may declare them without their range
+            raise ValueError("steps and samples should be at least 1")
+        if "sini" in self.view.split("+") and self.samples == 1:
+            raise ValueError("view=sini makes each sample a halved copy. Add samples=5")
         if not self._is_random() and self.samples > 1:
             raise ValueError(
                 f"nothing in it is random, so its {self.samples} samples would all be the same. "

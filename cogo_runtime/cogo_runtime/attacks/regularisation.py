@@ -11,14 +11,17 @@ from cogo_runtime.attacks.suppression import widen
 from cogo_runtime.surrogate.sites import Family, Site, SiteKind
 
 
-def scale_extremes(gradient: Tensor, site: Site, factor: Tensor) -> Tensor:
+def scale_extremes(gradient: Tensor, factor: Tensor) -> Tensor:
     """Multiplies the extreme set by `factor` [image], and twice where its two halves overlap.
 
     That set is each channel's largest and smallest token, or in an attention map, the row and the
     column of each head's largest and smallest entry.
     """
+    if gradient.ndim == 4 and gradient.shape[1] == 1:
+        # CaiT's class attention has one row. As published, its heads compete for each key.
+        return scale_extremes(gradient[:, 0].mT, factor).mT[:, None]
     factor = factor.view(-1, 1, 1)
-    if site.kind != "attention":
+    if gradient.ndim == 3:
         scaled = gradient.clone()
         for tokens in (gradient.max(1, keepdim=True)[1], gradient.min(1, keepdim=True)[1]):
             scaled.scatter_(1, tokens, (scaled.gather(1, tokens) * factor).to(scaled.dtype))
@@ -44,7 +47,7 @@ class TokenRegularisation(Rule):
     kind: SiteKind = "qkv"
 
     def __call__(self, gradient: Tensor, site: Site, draws: Tensor) -> Tensor:
-        return scale_extremes(gradient, site, gradient.new_zeros(len(gradient))).mul_(self.factor)
+        return scale_extremes(gradient, gradient.new_zeros(len(gradient))).mul_(self.factor)
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ class AdaptiveRegularisation(Rule):
         variance = _variance(damped)
         deeper = self.deeper_variance.get(site.member, torch.zeros_like(variance))
         ratio = torch.where(deeper > 0, variance / deeper, 1)
-        edited = scale_extremes(damped, site, (0.5 + 0.01 * (1 - ratio.sqrt())).clamp(0, 1))
+        edited = scale_extremes(damped, (0.5 + 0.01 * (1 - ratio.sqrt())).clamp(0, 1))
         self.deeper_variance[site.member] = _variance(edited)
         return edited
 

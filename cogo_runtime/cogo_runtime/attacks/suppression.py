@@ -64,7 +64,7 @@ class RedundancySuppression(Rule):
     kind: SiteKind = "qkv"
 
     @property
-    def draws(self) -> int:
+    def draws(self) -> int:  # type: ignore[override]
         return 2 * self.pairs
 
     def __call__(self, gradient: Tensor, site: Site, draws: Tensor) -> Tensor:
@@ -112,6 +112,9 @@ class AttentionDamping(Rule):
     """Scales the attention map's gradient. Scaling q's and k's does that, fused or not."""
 
     factor: float
+
+    def acts_at(self, site: Site) -> bool:
+        return site.kind == "qkv" and site.query_key_share > 0 and site.takes != "no rules"
 
     def __call__(self, gradient: Tensor, site: Site, draws: Tensor) -> Tensor:
         is_query_or_key = _positions(gradient, 2) < round(site.query_key_share * gradient.shape[2])

@@ -92,12 +92,12 @@ def _require(name: str) -> ModuleType:
     except ImportError as error:
         raise CogoError(
             f"{name} is taken for a Hugging Face model, but transformers cannot be imported "
-            f"({brief(error)}). Run: pip install 'transformers>=5'"
+            f"({brief(error)}). Run: pip install 'transformers>=5.27'"
         ) from error
-    if int(transformers.__version__.partition(".")[0]) < 5:
+    if tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27):
         raise CogoError(
-            f"{name} needs transformers 5 or later, not {transformers.__version__}. "
-            "Run: pip install 'transformers>=5'"
+            f"{name} needs transformers 5.27 or later, not {transformers.__version__}. "
+            "Run: pip install 'transformers>=5.27'"
         )
     return transformers
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cogo_engine import onnx_runner
 from cogo_engine.devices import resolve_device
 from cogo_engine.errors import CogoError
-from cogo_engine.hashing import hash_weights
+from cogo_engine.hashing import hash_unordered, hash_weights
 from cogo_engine.target import CallableTarget, ModelTarget, Runner, Target
 from cogo_engine.torch_runner import TorchRunner
 from cogo_export.cache import compiled_runner
@@ -82,9 +82,12 @@ def adopt_target(
             device,
             hash_weights(function),
             family_of(model.module),
+            hash_unordered(function),
         )
     module = private_copy(function, name).to(device)
-    return CallableTarget(name, module, device, hash_weights(function))
+    return CallableTarget(
+        name, module, device, hash_weights(function), unordered_hash=hash_unordered(function)
+    )
 
 
 def _as_target(model: Classifier, runner: Runner, spec: ModelSpec) -> ModelTarget:
@@ -96,4 +99,5 @@ def _as_target(model: Classifier, runner: Runner, spec: ModelSpec) -> ModelTarge
         model.model_hash,
         spec.class_offset,
         spec.family or family_of(model.module),
+        hash_unordered(model.module),
     )

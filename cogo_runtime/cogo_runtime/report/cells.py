@@ -150,7 +150,9 @@ def _row(
         was_right, is_wrong = clean == reference, adversarial != reference
         fooled[target] = Outcome(was_right, was_right & is_wrong)
         if goals is not None:
-            steered[target] = Outcome(clean != goals, (clean != goals) & (adversarial == goals))
+            # Leading a target to an image's true class is no success.
+            eligible = (clean != goals) & (reference != goals)
+            steered[target] = Outcome(eligible, eligible & (adversarial == goals))
         outcomes = fooled[target], steered.get(target)
         cells[target] = _cell(manifest, images, target, is_wrong, *outcomes)
 
@@ -213,7 +215,8 @@ def _cell(
         asr_low=asr_low,
         asr_high=asr_high,
         asr_all=float(is_wrong.mean()),
-        white_box=record.weights_hash in (surrogate.weights_hash, *surrogate.member_hashes),
+        white_box=record.weights_hash == surrogate.weights_hash
+        or record.unordered_hash in surrogate.member_hashes,
         gradient_passes=images.gradient_passes,
         reference="clean predictions" if manifest.data.label_file is None else "labels",
         precision=surrogate.precision,

@@ -64,7 +64,8 @@ class Group:
             leader, *others = self._ranked(column)
             # Lazily and runner-up first, since one tie settles it.
             tests = (self._compare(column, leader, other) for other in others)
-            if others and all(test and test.p_value < _SIGNIFICANCE for test in tests):
+            everyone = 1 + len(others) == len(self.rows)
+            if others and everyone and all(test and test.p_value < _SIGNIFICANCE for test in tests):
                 found[column] = leader
         return found
 

@@ -62,7 +62,9 @@ def published_tables(report: Report, unlike: str) -> list[PublishedTable]:
     for figure in report.published:
         mark = "" if figure.like_for_like or figure.ours is None else unlike
         row = tables[figure.table].setdefault((figure.surrogate, figure.row), {})
-        row[figure.column] = f"{percent(figure.ours)}{mark} / {percent(figure.paper)}"
+        # The paper gives one decimal or two, and some of its differences lie in the second.
+        paper = "n/a" if figure.paper is None else f"{100 * figure.paper:.2f}".removesuffix("0")
+        row[figure.column] = f"{percent(figure.ours)}{mark} / {paper}"
     arranged = []
     for title, rows in tables.items():
         columns = list(dict.fromkeys(column for row in rows.values() for column in row))

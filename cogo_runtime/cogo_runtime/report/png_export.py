@@ -41,10 +41,14 @@ def export_images(run: Path, out: Path, with_clean: bool = False) -> list[Path]:
 
     several_budgets = len({images.levels for images in manifest.sets}) > 1
     surrogate_folders = _folder_names(list(manifest.surrogates))
+    # The first name keeps an attack out of the clean images' folder.
+    attack_folders = _folder_names(
+        list(dict.fromkeys(["clean ", *(s.attack for s in manifest.sets)]))
+    )
     readers: dict[Path, Callable[[int], np.ndarray]] = {}
     for images in sets:
         parent = out / surrogate_folders[images.surrogate]
-        attack = _safe(images.attack) + (f"_eps{images.levels}" if several_budgets else "")
+        attack = attack_folders[images.attack] + (f"_eps{images.levels}" if several_budgets else "")
         readers[parent / attack] = partial(store.read_adversarial, manifest, images)
         if with_clean:
             readers[parent / "clean"] = partial(store.read_clean, manifest, images)

@@ -1,7 +1,8 @@
 """The paper's figures beside those of a run made with a preset."""
 
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby, product
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -21,7 +22,8 @@ class Published:
     surrogate: str
     row: str
     column: str
-    paper: float
+    paper: float | None
+    """None for an attack that the user added."""
     ours: float | None
     """`asr_all`, the paper's Eq. 14. None where it was skipped or is unfinished."""
     like_for_like: bool
@@ -34,21 +36,36 @@ def published_figures(manifest: Manifest, cells: "list[Cell]") -> list[Published
         experiment = find_experiment(record.name)
         changed = {*record.replaced, *record.skipped}
         comparable = manifest.data.label_file is not None and experiment.evidence != "guessed"
-        for levels, row in product(record.levels, experiment.rows()):
+        added = _added_attacks(manifest, record)
+        for levels, row in product(record.levels, _with_rows_for(added, experiment.rows())):
             title = experiment.title + ("" if levels == LEVELS else f" (ours at eps {levels}/255)")
-            attack = record.attacks[row.label]
+            attack = row.label if row.label in added else record.attacks[row.label]
             found = {
                 (cell.surrogate, cell.target): cell
                 for cell in cells
                 if (cell.attack, cell.eps_levels) == (attack, levels)
             }
-            for column, paper in row.figures.items():
+            for column, figure in row.figures.items():
+                paper = None if row.label in added else figure
                 models = {*row.surrogates, *(m for group in _groups(column) for m in group)}
                 alike = comparable and levels == LEVELS and not models & changed
                 ours = _ours(record, row, column, found)
                 surrogate = " and ".join(row.surrogates)
                 figures.append(Published(title, surrogate, row.label, column, paper, ours, alike))
     return figures
+
+
+def _added_attacks(manifest: Manifest, record: PresetRecord) -> list[str]:
+    of_presets = {attack for each in manifest.presets for attack in each.attacks.values()}
+    made = (s.attack for s in manifest.sets if s.surrogate in record.surrogates.values())
+    return [a for a in dict.fromkeys(made) if a not in of_presets and a not in record.attacks]
+
+
+def _with_rows_for(attacks: list[str], rows: list[Row]) -> Iterator[Row]:
+    """Each surrogate's rows, then one more with the same columns for each attack."""
+    for _, group in groupby(rows, lambda row: row.surrogates):
+        own = list(group)
+        yield from (*own, *(replace(own[0], label=attack, attack=attack) for attack in attacks))
 
 
 def _groups(column: str) -> list[list[str]]:

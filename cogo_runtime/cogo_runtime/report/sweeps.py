@@ -26,8 +26,9 @@ def find_sweeps(rows: list[Row]) -> list[Sweep]:
         images = row.images
         found[images.surrogate, None, images.attack][images.levels] = row
         for name, value in images.parameters.items():
+            # A user's code hash varies with the parameters; the method's name stands for it.
             if _is_number(value):
-                rest = [row.method, images.levels, images.parameters | {name: None}]
+                rest = [row.method, images.levels, images.parameters | {name: None, "code": None}]
                 found[images.surrogate, name, json.dumps(rest, sort_keys=True)][value] = row
     return [
         Sweep(surrogate, name, _label(points[min(points)], name), dict(sorted(points.items())))

@@ -130,6 +130,8 @@ class _Rehearsal:
 
         backend = model.backend if isinstance(model, ModelSpec) else "auto"
         name, scores_key = self._stored_scores(target, missing, backend)
+        if not missing:
+            plan.check_unchanged(self._manifest, name, target)
         if name in self._to_score:
             return
         keys = {*self._sets, *map(self._manifest.clean_key_of, self._sets.values())}

@@ -36,7 +36,7 @@ class SurrogateRecord(BaseModel):
     fingerprint: str
     weights_hash: str
     member_hashes: list[str] = []
-    """For an ensemble: each member's `weights_hash`."""
+    """The `unordered_hash` of each of its models."""
     size: tuple[int, int]
     classes: int
     mean: tuple[float, ...]
@@ -54,6 +54,8 @@ class TargetRecord(BaseModel):
     fingerprint: str | None
     scores_key: str
     weights_hash: str | None
+    unordered_hash: str | None = None
+    """Of the weights' values in any arrangement."""
     backend: str
     device: str
     batch_size: int

@@ -137,16 +137,21 @@ def add_target(manifest: Manifest, target: Target, batch_size: int | None) -> st
     )
     twins = (name for name, t in manifest.targets.items() if t.scores_key == record.scores_key)
     name = _name_in_run(target.name, manifest.targets, twins)
-    earlier = manifest.targets.get(name, record)
-    if (earlier.fingerprint, earlier.weights_hash) != (record.fingerprint, record.weights_hash):
-        raise _changed("target", name)
-    if earlier.scores_key != record.scores_key:
+    check_unchanged(manifest, name, target)
+    if manifest.targets.get(name, record).scores_key != record.scores_key:
         log.warning(
             "%s is scored again (%s, %s), which replaces its cells; another name would keep both",
             *(name, record.backend, record.device),
         )
     manifest.targets[name] = record
     return name
+
+
+def check_unchanged(manifest: Manifest, name: str, target: Target) -> None:
+    identity = target.fingerprint, target.describe()["weights_hash"]
+    earlier = manifest.targets.get(name)
+    if earlier and (earlier.fingerprint, earlier.weights_hash) != identity:
+        raise _changed("target", name)
 
 
 def add_set(

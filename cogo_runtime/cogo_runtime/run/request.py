@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from cogo_engine.errors import CogoError
 from cogo_runtime.attacks.budget import budget_levels
 from cogo_runtime.attacks.presets import Preset, parse_attack
+from cogo_runtime.models.spec import ModelSpec, is_local
 from cogo_runtime.paper.experiments import LEVELS, find_experiment
 from cogo_runtime.paper.lineup import Lineup, choose_lineup
+from cogo_runtime.paper.models import MODELS
 from cogo_runtime.run.options import RunOptions
 from cogo_runtime.run.participants import EnsembleSpec, Model, identify
 from cogo_runtime.run.sweep import sweep_attacks
@@ -43,7 +45,8 @@ def read_request(options: RunOptions, surrogates: object, targets: object) -> Re
         )
 
     listed = (*lineup.experiment.attacks().values(), *(options.attack or ()))
-    own = identify(list(lineup.targets.values()), "target")
+    models = identify(list(lineup.targets.values()), "target")
+    own = list(map(_with_papers_family, lineup.targets, models))
     return Request(
         _distinct([parse_attack(each) for each in listed]),
         budgets,
@@ -51,6 +54,15 @@ def read_request(options: RunOptions, surrogates: object, targets: object) -> Re
         [*own, *(() if targets is None else identify(targets, "target"))],
         lineup,
     )
+
+
+def _with_papers_family(name: str, model: Model) -> Model:
+    """A file does not show that it was adversarially trained, nor an ONNX one what it is."""
+    if not isinstance(model, ModelSpec) or model.family or not is_local(model.model):
+        return model
+    family = {"ViTs": "vit", "CNNs": "cnn", "Defended CNNs": "defended"}[MODELS[name].group]
+    is_hidden = model.is_onnx or family == "defended"
+    return model.model_copy(update={"family": family}) if is_hidden else model
 
 
 def _lineup(options: RunOptions, has_surrogates: bool, has_sweep: bool) -> Lineup | None:

@@ -31,7 +31,7 @@ def _attention_sites(
     if talking_heads:  # the map is what multiplies v, after the heads are mixed
         yield Site("attention", f"{name}.attn_drop")
     else:
-        yield Site("attention", name, before_softmax=True)
+        yield Site("attention", name, at="softmax")
     yield Site("proj", f"{name}.proj")
 
 
@@ -51,7 +51,26 @@ def _parallel_block_sites(name: str, block: Any) -> Iterator[Site]:
     hidden, width, layer = block.in_split[0], sum(block.in_split), f"{name}.in_proj"
     yield Site("mlp", layer, channels=(0, hidden))
     yield Site("qkv", layer, 2 / 3, (hidden, width))
-    yield Site("attention", name, before_softmax=True)
+    yield Site("attention", name, at="softmax")
+
+
+def _visformer_sites(name: str, attention: Any) -> Iterator[Site]:
+    """The published methods edit the convolution's input. Its output is where q and k are."""
+    yield Site("qkv", f"{name}.qkv", at="input")
+    for site in _attention_sites(_TOGETHER, name, attention):
+        yield replace(site, takes="map damping") if site.kind == "qkv" else site
+
+
+def _class_attention_sites(name: str, attention: Any) -> Iterator[Site]:
+    """The published methods leave the one query's own gradient alone."""
+    yield Site("qkv", f"{name}.q", 1, takes="map damping")
+    yield from _attention_sites({"k": 1, "v": 0}, name, attention)
+
+
+def _mlp_site(name: str, mlp: nn.Module) -> Site:
+    if isinstance(mlp, visformer.SpatialMlp):  # as in the published methods
+        return Site("mlp", f"{name}.conv3", at="input")
+    return Site("mlp", name)
 
 
 ATTENTION_CLASSES: dict[type, Callable[[str, Any], Iterator[Site]]] = {
@@ -64,12 +83,12 @@ ATTENTION_CLASSES: dict[type, Callable[[str, Any], Iterator[Site]]] = {
     ParallelScalingBlock: _parallel_block_sites,
     DiffParallelScalingBlock: _parallel_block_sites,
     cait.TalkingHeadAttn: partial(_attention_sites, _TOGETHER, talking_heads=True),
-    cait.ClassAttn: partial(_attention_sites, {"q": 1, "k": 1, "v": 0}),
+    cait.ClassAttn: _class_attention_sites,
     convit.GPSA: partial(_attention_sites, _VALUE_APART),
     convit.MHSA: partial(_attention_sites, _TOGETHER),
     swin_transformer.WindowAttention: partial(_attention_sites, _TOGETHER),
     tnt.Attention: partial(_attention_sites, _VALUE_APART),
-    visformer.Attention: partial(_attention_sites, _TOGETHER),
+    visformer.Attention: _visformer_sites,
 }
 _FAMILIES: dict[type, Family] = {
     pit.PoolingVisionTransformer: "pit",
@@ -95,7 +114,7 @@ def find_sites(model: nn.Module) -> tuple[list[Site], set[str]]:
         elif isinstance(module, torch.jit.ScriptModule):
             pass  # compiled, so its layers take no hooks
         elif name.rpartition(".")[2] in ("mlp", "mlp_in"):
-            blocks[owner].append(Site("mlp", name, **traits))
+            blocks[owner].append(replace(_mlp_site(name, module), **traits))
         elif "AttentionPool" in class_name or isinstance(module, RelPosMlp):
             pass  # a head or a position bias, whose MLP belongs to no block
         elif re.search("Attention|Attn", class_name) and not hasattr(module, "attn"):
@@ -107,14 +126,20 @@ def find_sites(model: nn.Module) -> tuple[list[Site], set[str]]:
     visit("", model, None, {})
     # Visformer's first stage has no attention, and no method edits it.
     kept = {name: sites for name, sites in blocks.items() if any(s.kind == "qkv" for s in sites)}
-    if feature := _feature_block(model, list(kept)):
+    class_blocks = [
+        n for n in kept if isinstance(model.get_submodule(n), cait.LayerScaleBlockClassAttn)
+    ]
+    for name in class_blocks[:-1]:  # the published methods edit only the last
+        kept[name] = [replace(site, takes="no rules") for site in kept[name]]
+    # The last block whose patch tokens a later block attends to.
+    for feature in [name for name in list(kept)[:-1] if name not in class_blocks][-1:]:
         kept[feature].append(
             replace(
                 kept[feature][-1],
                 kind="feature",
                 layer=feature,
                 channels=None,
-                before_softmax=False,
+                at="output",
             )
         )
     numbered = enumerate(kept.values())
@@ -131,11 +156,3 @@ def _traits(module: nn.Module) -> dict[str, Any]:
         if isinstance(module, model_class):
             traits |= {"family": family, "channels_first": family == "visformer"}
     return traits
-
-
-def _feature_block(model: nn.Module, blocks: list[str]) -> str | None:
-    """The last block whose patch tokens a later block attends to."""
-    for name in reversed(blocks[:-1]):
-        if not isinstance(model.get_submodule(name), cait.LayerScaleBlockClassAttn):
-            return name
-    return None

@@ -56,7 +56,9 @@ class Member:
         }
         for site in self.sites:
             layer = self._module.get_submodule(site.layer)
-            if site.before_softmax:
+            if site.at == "input":
+                layer.register_forward_pre_hook(partial(self._tap_input, site))
+            elif site.at == "softmax":
                 layer.forward = partial(self._tap_scores, site, layer.forward)
             else:
                 layer.register_forward_hook(partial(self._tap_output, site))
@@ -87,6 +89,10 @@ class Member:
             f"{self.name}: {cause}. 'cogo list architectures' shows which surrogates and attacks "
             "go together."
         )
+
+    def _tap_input(self, site: Site, _layer: nn.Module, inputs: tuple[Tensor]) -> Tensor | None:
+        tap = self._tap_at(site)
+        return tap(*inputs) if tap else None
 
     def _tap_output(self, site: Site, _layer: nn.Module, _inputs: object, output: Any) -> Any:
         tap = self._tap_at(site)

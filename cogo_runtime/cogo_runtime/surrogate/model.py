@@ -1,5 +1,6 @@
 """A surrogate and its gradient function."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cogo_engine.errors import CogoError, brief
-from cogo_engine.hashing import hash_values
+from cogo_engine.hashing import hash_unordered, hash_values
 from cogo_runtime.models.classifier import Classifier
 from cogo_runtime.surrogate.member import Member, Tap
 from cogo_runtime.surrogate.sites import (
@@ -38,7 +39,7 @@ class Gradients:
     qkv: dict[Site, Tensor] = field(default_factory=dict)
     """At each qkv site, after its edit. Empty unless asked for."""
     attribution: dict[Site, Tensor] = field(default_factory=dict)
-    """Activation times gradient at each feature site, as [image, token]. Empty unless asked for."""
+    """Activation times gradient at each feature site, [image, row, column], if asked for."""
 
 
 class Surrogate:
@@ -57,9 +58,8 @@ class Surrogate:
         self.preprocessing = classifiers[0].preprocessing
         self.size = self.preprocessing.size
         self.member_sizes = [each.preprocessing.size for each in classifiers]
-        hashes = [each.weights_hash for each in classifiers]
-        self.member_hashes = hashes if len(hashes) > 1 else []
-        self.weights_hash = _joined(hashes)
+        self.member_hashes = [hash_unordered(each.module) for each in classifiers]
+        self.weights_hash = _joined([each.weights_hash for each in classifiers])
         self.fingerprint = _joined(
             [hash_values(each.model_hash, asdict(each.preprocessing)) for each in classifiers]
         )
@@ -107,7 +107,7 @@ class Surrogate:
 
         Edits see each image's gradient times a positive factor, so they must not depend on scale.
         """
-        qkv_sites = self.sites_of("qkv") if expose_qkv else []
+        qkv_sites = [site for site in self.sites_of("qkv") if expose_qkv and site.at != "input"]
         feature_sites = self.sites_of("feature") if expose_attribution else []
         exposed = {*qkv_sites, *feature_sites}
         features: dict[Site, Tensor] = {}
@@ -134,7 +134,13 @@ class Surrogate:
         with torch.enable_grad(), self._tapping(taps):
             images = images.detach().requires_grad_()
             logits = self.logits(images)
-            (pull,) = torch.autograd.grad(loss(logits, labels).sum(), logits)
+            losses = loss(logits, labels)
+            if losses.shape != labels.shape:
+                raise CogoError(
+                    f"The loss returned shape {list(losses.shape)}, but must give one value for "
+                    "each image, or the batch would change the result. Use reduction='none'."
+                )
+            (pull,) = torch.autograd.grad(losses.sum(), logits)
             # A confident model's gradient would underflow in fp16, so it travels at unit size.
             scale = pull.abs().amax(1, keepdim=True).clamp_min(1e-30)
             (image_gradient,) = torch.autograd.grad(logits, images, pull / scale)
@@ -149,7 +155,7 @@ class Surrogate:
             logits.detach(),
             image_gradient * scale[:, :, None, None],
             {site: true_size[site] for site in qkv_sites},
-            {site: (features[site] * true_size[site]).sum(2) for site in feature_sites},
+            {s: self._patch_grid(s, (features[s] * true_size[s]).sum(2)) for s in feature_sites},
         )
 
     def require_sites(self, kind: SiteKind, attack: str) -> None:
@@ -164,6 +170,13 @@ class Surrogate:
             reusable = torch.cuda.memory_reserved(self.device)
             budget = (free + reusable - torch.cuda.memory_allocated(self.device)) // 2
         return max(1, min(_MAX_BATCH, budget // self._activation_bytes))
+
+    def _patch_grid(self, site: Site, tokens: Tensor) -> Tensor:
+        """The largest grid of the model's shape that fits. Class and register tokens come first."""
+        height, width = self.member_sizes[site.member]
+        rows = max(1, math.isqrt(tokens.shape[1] * height // width))
+        columns = max(1, math.isqrt(tokens.shape[1] * width // height))
+        return tokens[:, -rows * columns :].unflatten(1, (rows, columns))
 
     @contextmanager
     def _tapping(self, taps: Mapping[Site, Tap]) -> Iterator[None]:

@@ -25,7 +25,8 @@ class Site:
     channels: tuple[int, int] | None = None  # start and stop, where a layer holds two sites
     distillation_token: int | None = None
     channels_first: bool = False
-    before_softmax: bool = False  # inside the layer, and not at its output
+    at: Literal["output", "input", "softmax"] = "output"  # "softmax" is before one in the layer
+    takes: Literal["all rules", "map damping", "no rules"] = "all rules"
     block: int = 0
     depth: int = 1  # the model's number of blocks
     family: Family = "vit"
