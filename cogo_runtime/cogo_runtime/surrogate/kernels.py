@@ -26,8 +26,8 @@ def tune(model: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
 
 
 def _fused_attention_is_faster(device: torch.device, dtype: torch.dtype) -> bool:
-    # Without AMX, PyTorch's fused bf16 CPU kernel takes three times as long as plain products.
-    return device.type != "cpu" or dtype != torch.bfloat16 or torch.cpu._is_amx_tile_supported()
+    # PyTorch's fused bf16 CPU kernel takes two to three times as long as plain products.
+    return device.type != "cpu" or dtype != torch.bfloat16
 
 
 def _onednn_supports(dtype: torch.dtype) -> bool:
