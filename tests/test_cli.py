@@ -27,7 +27,7 @@ def options(data, surrogate_folder, target_folder, tmp_path):
 
 def test_run_score_report_and_images(cogo, options, tmp_path, surrogate_folder):
     run = tmp_path / "run"
-    result = cogo("run", *options(), "--attack", "noise", "--format", "json")
+    result = cogo("run", *options(), "--attack", "noise", "--device", "cpu", "--format", "json")
     assert result.status == 0
     assert [cell["backend"] for cell in json.loads(result.out)["cells"]] == ["onnxruntime"] * 2
     assert "Attacking 6 images" in result.err

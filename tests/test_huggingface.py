@@ -49,7 +49,7 @@ def target(reference, backend="torch"):
 
 
 def plain_model(source):
-    return transformers.AutoModelForImageClassification.from_pretrained(source)
+    return transformers.AutoModelForImageClassification.from_pretrained(source, use_kernels=False)
 
 
 def plain_scores(source, pixels=PIXELS):
@@ -132,6 +132,14 @@ def test_a_python_object_finds_its_processor_and_is_left_as_it_was(folder):
     assert adopt_module(model, "mine").preprocessing.mean == (0.4, 0.5, 0.3)
     assert (model.training, model.name_or_path) == (True, str(folder))
     assert all(parameter.requires_grad for parameter in model.parameters())
+
+
+def test_kernels_from_the_hub_are_never_used(folder):
+    assert not load_classifier(resolve_spec(folder)).module.model.use_kernels
+    pytest.importorskip("kernels")
+    model = transformers.AutoModelForImageClassification.from_pretrained(folder, use_kernels=True)
+    assert not adopt_module(model, "mine").module.model.use_kernels
+    assert model.use_kernels
 
 
 def test_a_hub_name_fetches_one_revision_and_no_pickle(folder, monkeypatch):

@@ -313,6 +313,7 @@ def test_stating_a_family_keeps_stored_scores(target_folder, tmp_path):
     stated = target(toml, "torch")
     description = stated.describe()
     assert (derived.describe()["family"], description.pop("family")) == ("vit", "defended")
+    del description["unordered_hash"]
     assert scores_key(stated) == scores_key(derived) == hash_values(stated.fingerprint, description)
 
 

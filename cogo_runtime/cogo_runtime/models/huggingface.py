@@ -82,6 +82,7 @@ def adopt_transformers_model(model: Any, name: str) -> tuple[Logits, Preprocessi
             f"{name} does not come from a folder or a hub name that could give its normalisation. "
             f"{_SAVE_BOTH}, and pass that folder."
         )
+    model.set_use_kernels(False)  # the hub's kernels may neither export nor have a backward pass
     log.info("%s takes its size and normalisation from the processor of %s", name, origin)
     return _with_processor(model, folder, ModelSpec(model=origin, name=name))
 
@@ -139,6 +140,7 @@ def _build(transformers: ModuleType, path: Path, name: str) -> Any:
             config=config,
             state_dict=_read_weights(path, name),
             dtype=torch.float32,
+            use_kernels=False,  # by default, transformers swaps layers for code from the hub
             output_loading_info=True,
         )
     except CogoError:
