@@ -142,7 +142,7 @@ def test_the_extreme_set_with_ties_and_overlaps(seed, attention, tokens, factor)
     kind, shape = ("attention", (2, tokens, 5, 3)) if attention else ("qkv", (2, tokens, 4))
     gradient = torch.randint(-3, 4, shape, generator=torch.Generator().manual_seed(seed)).double()
     factors = torch.tensor([factor, 0.5], dtype=torch.float64)
-    actual = scale_extremes(gradient, factors)
+    actual = scale_extremes(gradient, factors, damping=0.3) / 0.3
     if attention:
         gradient, actual = gradient.movedim(-1, 1), actual.movedim(-1, 1)
     for image, ours, own_factor in zip(gradient.numpy(), actual, factors.tolist(), strict=True):

@@ -7,22 +7,21 @@ import torch
 from torch import Tensor
 
 from cogo_runtime.attacks.method import Rule, SiteEdit
-from cogo_runtime.attacks.suppression import widen
 from cogo_runtime.surrogate.sites import Family, Site, SiteKind
 
 
-def scale_extremes(gradient: Tensor, factor: Tensor) -> Tensor:
-    """Multiplies the extreme set by `factor` [image], and twice where its two halves overlap.
+def scale_extremes(gradient: Tensor, factor: Tensor, damping: float) -> Tensor:
+    """Damps it all, and the extreme set by `factor` [image] too, twice where its halves overlap.
 
     That set is each channel's largest and smallest token, or in an attention map, the row and the
     column of each head's largest and smallest entry.
     """
     if gradient.ndim == 4 and gradient.shape[1] == 1:
         # CaiT's class attention has one row. As published, its heads compete for each key.
-        return scale_extremes(gradient[:, 0].mT, factor).mT[:, None]
+        return scale_extremes(gradient[:, 0].mT, factor, damping).mT[:, None]
     factor = factor.view(-1, 1, 1)
     if gradient.ndim == 3:
-        scaled = gradient.clone()
+        scaled = gradient * damping
         for tokens in (gradient.max(1, keepdim=True)[1], gradient.min(1, keepdim=True)[1]):
             scaled.scatter_(1, tokens, (scaled.gather(1, tokens) * factor).to(scaled.dtype))
         return scaled
@@ -35,7 +34,7 @@ def scale_extremes(gradient: Tensor, factor: Tensor) -> Tensor:
         column = find(maps.take_along_dim(row[..., None], 2), 3)
         for weights, index in ((row_weights, row), (column_weights, column)):
             weights.scatter_(2, index, weights.gather(2, index) * factor)
-    scaled = maps * row_weights[..., None].to(maps.dtype)
+    scaled = maps * (damping * row_weights[..., None]).to(maps.dtype)
     return scaled.mul_(column_weights[:, :, None].to(maps.dtype)).movedim(1, -1)
 
 
@@ -47,7 +46,7 @@ class TokenRegularisation(Rule):
     kind: SiteKind = "qkv"
 
     def __call__(self, gradient: Tensor, site: Site, draws: Tensor) -> Tensor:
-        return scale_extremes(gradient, gradient.new_zeros(len(gradient))).mul_(self.factor)
+        return scale_extremes(gradient, gradient.new_zeros(len(gradient)), self.factor)
 
 
 @dataclass(frozen=True)
@@ -82,18 +81,19 @@ class AdaptiveRegularisation(Rule):
     def __call__(self, gradient: Tensor, site: Site, draws: Tensor) -> Tensor:
         if self.kept_depth and site.block >= round(self.kept_depth[site.family] * site.depth):
             return torch.zeros_like(gradient)
-        damped = gradient * self.factor[site.family]
-        variance = _variance(damped)
+        damping = self.factor[site.family]
+        variance = damping**2 * _variance(gradient)
         deeper = self.deeper_variance.get(site.member, torch.zeros_like(variance))
         ratio = torch.where(deeper > 0, variance / deeper, 1)
-        edited = scale_extremes(damped, (0.5 + 0.01 * (1 - ratio.sqrt())).clamp(0, 1))
+        edited = scale_extremes(gradient, (0.5 + 0.01 * (1 - ratio.sqrt())).clamp(0, 1), damping)
         self.deeper_variance[site.member] = _variance(edited)
         return edited
 
 
 def _variance(gradient: Tensor) -> Tensor:
     # Row by row first: one long sum is split among threads differently for a lone image.
-    values = widen(gradient.movedim(-1, 1) if gradient.ndim == 4 else gradient)
-    mean = values.mean(-1).flatten(1).mean(1)
-    mean_square = torch.linalg.vector_norm(values, dim=-1).square().flatten(1).mean(1)
+    values = gradient.movedim(-1, 1) if gradient.ndim == 4 else gradient
+    wide = torch.promote_types(values.dtype, torch.float32)
+    mean = values.mean(-1, dtype=wide).flatten(1).mean(1)
+    mean_square = torch.linalg.vector_norm(values, dim=-1, dtype=wide).square().flatten(1).mean(1)
     return (mean_square / values.shape[-1] - mean.square()).clamp_min(0)
