@@ -104,7 +104,7 @@ def main() -> None:
         times = [each[name] for each in rounds]
         ratios = [each[name] / each[OURS] for each in rounds]
         print(
-            f"| {name} | {statistics.median(times):.1f} ({min(times):.1f} to {max(times):.1f}) "
+            f"| {name} | {statistics.median(times):.4g} ({min(times):.4g} to {max(times):.4g}) "
             f"| {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) |"
         )
 
