@@ -1,6 +1,6 @@
 """Times a gradient pass of COGO beside torchattack's SSA, as shipped and tuned, in one process.
 
-    pip install ".[bench]"
+    pip install --no-deps --ignore-requires-python torchattack==1.7.2
     python tools/compare_speed.py
 
 Contenders take turns, so that a machine whose speed drifts treats them alike.

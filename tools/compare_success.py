@@ -1,6 +1,6 @@
 """Compares the success of MIM, DIM and SSA with torchattack's, on the same images and settings.
 
-    pip install ".[bench]"
+    pip install --no-deps --ignore-requires-python torchattack==1.7.2
     python tools/compare_success.py DIR --limit 64
 
 DIR has images and a labels.csv. Both sides run the surrogate at the same precision.

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,7 +24,6 @@ from cogo_runtime.run.options import Execution, RunOptions
 from cogo_runtime.run.participants import identify, open_surrogate
 from cogo_runtime.surrogate.loading import SurrogateSource
 
-Images = TypeVar("Images", Tensor, np.ndarray)
 Classes = Tensor | np.ndarray | Sequence[int]
 Method = str | Preset | Attack
 PathLike = str | os.PathLike[str]
@@ -32,7 +31,7 @@ Surrogates = SurrogateSource | Sequence[SurrogateSource] | Mapping[str, Surrogat
 Targets = TargetSource | Sequence[TargetSource] | Mapping[str, TargetSource]
 
 
-def attack(
+def attack[Images: (Tensor, np.ndarray)](
     images: Images,
     labels: Classes | None = None,
     surrogate: SurrogateSource = "vit_small_patch16_224",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import entry_points
-from typing import Any, TypeVar
+from typing import Any
 
 from cogo_engine.errors import CogoError, brief, suggestion
 from cogo_runtime.attacks.losses import cross_entropy, negative_logit
@@ -19,8 +19,6 @@ from cogo_runtime.attacks.suppression import (
 )
 from cogo_runtime.attacks.views import GradientBlur, Halving, Lookahead, ResizeAndPad
 from cogo_runtime.surrogate.model import Loss
-
-T = TypeVar("T")
 
 
 def tgr_rules(attention: float = 0.25, qkv: float = 0.75, mlp: float = 0.5) -> Sequence[Rule]:
@@ -58,7 +56,7 @@ def known_names(kind: str, built_in: Mapping[str, object]) -> list[str]:
     return list(dict.fromkeys([*built_in, *sorted(plugins)]))
 
 
-def find(kind: str, name: str, built_in: Mapping[str, T], adopt: Callable[[Any], T]) -> T:
+def find[T](kind: str, name: str, built_in: Mapping[str, T], adopt: Callable[[Any], T]) -> T:
     """A plugin is imported only when it is named, and cannot take the name of one of ours."""
     if name in built_in:
         return built_in[name]

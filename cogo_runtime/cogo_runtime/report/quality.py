@@ -5,14 +5,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import fmean
-from typing import TypeVar
 
 import numpy as np
 
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
 from cogo_runtime.run.store import RunStore
-
-_Item = TypeVar("_Item")
 
 # SSIM is slow and a shard is read whole, so both are bounded, whatever the run's size.
 _SAMPLE_IMAGES, _SAMPLE_SHARDS = 64, 4
@@ -32,7 +29,7 @@ class Quality:
     ssim: float | None
 
 
-def spread(items: Sequence[_Item], count: int) -> list[_Item]:
+def spread[Item](items: Sequence[Item], count: int) -> list[Item]:
     """At most `count` items, evenly spaced from the first to the last."""
     places = np.linspace(0, len(items) - 1, min(count, len(items)))
     return [items[round(place)] for place in places]
