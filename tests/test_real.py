@@ -16,7 +16,7 @@ VIT_S = "vit_small_patch16_224.augreg_in21k_ft_in1k"
 
 
 def test_cogo_fools_its_surrogate_and_transfers_where_noise_does_not():
-    attacks = ["noise", "cogo:samples=2"]
+    attacks = ["noise", "cogo:samples=1"]
     report = cogo_runtime.evaluate(IMAGES, VIT_S, attacks, [VIT_S, "resnet18"], limit=20)
     noise_white, noise_transfer, cogo_white, cogo_transfer = report.cells
     assert min(cell.clean_correct for cell in report.cells) >= 17

@@ -188,7 +188,11 @@ def test_a_site_that_never_fires_is_an_error():
     ("build", "cause"),
     [
         (lambda: timm.create_model("test_resnet", num_classes=CLASSES), "no such layer"),
-        (lambda: torch.jit.trace(tiny_vit(), make_images(1) / 255), "no such layer"),
+        pytest.param(
+            lambda: torch.jit.trace(tiny_vit(), make_images(1) / 255),
+            "no such layer",
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="no TorchScript"),
+        ),
         (
             lambda: nn.Sequential(nn.Flatten(), nn.Linear(3072, 9), nn.ELU(inplace=True)),
             "no such layer",
@@ -218,3 +222,11 @@ def test_a_qkv_layer_inside_an_adapter_is_still_a_site():
         cogo.attack(pixels, [0], m, "cogo:steps=2,samples=2") for m in (plain, adapted)
     )
     assert torch.equal(first, second)
+
+
+def test_attacking_a_module_does_not_hash_its_weights(monkeypatch):
+    hashed = []
+    monkeypatch.setattr("cogo_runtime.surrogate.model.hash_unordered", hashed.append)
+    monkeypatch.setattr("cogo_runtime.models.classifier.hash_weights", hashed.append)
+    cogo.attack(make_images(1), [0], tiny_vit(), "mim:steps=1")
+    assert hashed == []

@@ -63,7 +63,7 @@ def attack[Images: (Tensor, np.ndarray)](
         given = _as_tensor(images, "images")
         pixels = _to_pixels(given)
         size = (pixels.shape[2], pixels.shape[3])
-        model = open_surrogate(identify([surrogate], "surrogate")[0], execution, size)
+        model = open_surrogate(identify([surrogate], "surrogate")[0], execution, size, hashed=False)
         preset.check_applies([model])
         classes = _classes_to_attack(labels, target_labels, len(pixels), model.classes)
         passes = len(pixels) * recipe.gradient_passes

@@ -93,6 +93,7 @@ def open_surrogate(
     execution: Execution,
     size: tuple[int, int] | None = None,
     usual_size: tuple[int, int] | None = None,
+    hashed: bool = True,
 ) -> Surrogate:
     """The sizes matter only for a module that states none; see `adopt_module`."""
     device = resolve_device(execution.device)
@@ -108,7 +109,7 @@ def open_surrogate(
         else adopt_module(each.model, each.name, *sizes)
         for each in members
     ]
-    return Surrogate(classifiers, device, PRECISIONS[precision], model.name)
+    return Surrogate(classifiers, device, PRECISIONS[precision], model.name, hashed)
 
 
 def members_of(model: Model | EnsembleSpec) -> tuple[Model, ...]:

@@ -43,7 +43,10 @@ class Gradients:
 
 
 class Surrogate:
-    """One classifier, or an ensemble that averages their logits. Takes over their modules."""
+    """One classifier, or an ensemble that averages their logits. Takes over their modules.
+
+    Only stored results need it `hashed`, which on a GPU takes longer than attacking a small batch.
+    """
 
     def __init__(
         self,
@@ -51,6 +54,7 @@ class Surrogate:
         device: torch.device,
         dtype: torch.dtype,
         name: str | None = None,
+        hashed: bool = True,
     ) -> None:
         classifiers = [classifiers] if isinstance(classifiers, Classifier) else classifiers
         self.name = name or "+".join(each.name for each in classifiers)
@@ -58,11 +62,12 @@ class Surrogate:
         self.preprocessing = classifiers[0].preprocessing
         self.size = self.preprocessing.size
         self.member_sizes = [each.preprocessing.size for each in classifiers]
-        self.member_hashes = [hash_unordered(each.module) for each in classifiers]
-        self.weights_hash = _joined([each.weights_hash for each in classifiers])
-        self.fingerprint = _joined(
-            [hash_values(each.model_hash, asdict(each.preprocessing)) for each in classifiers]
-        )
+        if hashed:
+            self.member_hashes = [hash_unordered(each.module) for each in classifiers]
+            self.weights_hash = _joined([each.weights_hash for each in classifiers])
+            self.fingerprint = _joined(
+                [hash_values(each.model_hash, asdict(each.preprocessing)) for each in classifiers]
+            )
 
         self._current = threading.local()
         self._members = [
