@@ -20,7 +20,7 @@ import torchattack
 from torchvision.transforms import Normalize
 
 import cogo_runtime
-from cogo_engine.devices import describe_device, resolve_device
+from cogo_engine.devices import describe_device, has_native_bf16, resolve_device
 from cogo_runtime.surrogate.precision import resolve_precision
 
 SAMPLES = 20  # the default of both COGO and SSA
@@ -50,20 +50,22 @@ def contenders(
         labels = model(normalise(images)).argmax(1)
 
     frozen = copy.deepcopy(model).requires_grad_(False)
-    in_bf16 = copy.deepcopy(frozen).bfloat16()
     steps = arguments.steps
     shipped = torchattack.SSA(model, normalise, device, steps=steps)
     frozen_only = torchattack.SSA(frozen, normalise, device, steps=steps)
-    tuned = torchattack.SSA(in_bf16, lambda x: normalise(x).bfloat16(), device, steps=steps)
     surrogate = model if arguments.random_weights else arguments.model
-    return {
+    work: dict[str, Callable[[], object]] = {
         OURS: lambda: cogo_runtime.attack(
             images, labels, surrogate, f"cogo:steps={steps}", device=device, progress=False
         ),
         "torchattack SSA, as shipped": lambda: shipped(images, labels),
         "torchattack SSA, frozen weights": lambda: frozen_only(images, labels),
-        "torchattack SSA, frozen and bf16": lambda: tuned(images, labels),
     }
+    if has_native_bf16(device):  # emulated, it is many times slower than fp32
+        in_bf16 = copy.deepcopy(frozen).bfloat16()
+        tuned = torchattack.SSA(in_bf16, lambda x: normalise(x).bfloat16(), device, steps=steps)
+        work["torchattack SSA, frozen and bf16"] = lambda: tuned(images, labels)
+    return work
 
 
 def seconds(work: Callable[[], object], device: torch.device) -> float:
