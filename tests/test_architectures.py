@@ -242,10 +242,15 @@ def test_the_same_weights_give_the_same_attack_from_hugging_face_and_timm(tmp_pa
         },
     )
     assert [cell.white_box for cell in report.cells] == [True, False]
-    # On a ViT, ATT's patch importance cancels to rounding error, which differs between kernels.
-    for method in ("cogo:samples=2,pairs=60,alpha=0.3,steps=2", "att:steps=2,patch_spread=0"):
+    # On a ViT, ATT's patch importance is rounding error, which the two share only on the CPU.
+    for method, device in (
+        ("cogo:samples=2,pairs=60,alpha=0.3,steps=2", "auto"),
+        ("att:steps=2,patch_spread=0", "auto"),
+        ("att:steps=2", "cpu"),
+    ):
         first, second = (
-            cogo.attack(PIXELS, LABELS, model, method, precision="fp32") for model in (theirs, ours)
+            cogo.attack(PIXELS, LABELS, model, method, precision="fp32", device=device)
+            for model in (theirs, ours)
         )
         assert (first != second).float().mean() < 0.001
 
