@@ -95,7 +95,10 @@ def open_surrogate(
     usual_size: tuple[int, int] | None = None,
     hashed: bool = True,
 ) -> Surrogate:
-    """The sizes matter only for a module that states none; see `adopt_module`."""
+    """The sizes matter only for a module that states none; see `adopt_module`.
+
+    A lone name or checkpoint is always hashed, since a name's surrogate is kept for later runs.
+    """
     device = resolve_device(execution.device)
     precision = resolve_precision(execution.precision, device)
     if isinstance(model, ModelSpec):
