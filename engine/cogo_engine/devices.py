@@ -2,10 +2,13 @@
 
 import platform
 import re
+from contextlib import AbstractContextManager
 
 import torch
 
 from cogo_engine.errors import CogoError
+
+CPU = torch.device("cpu")
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -13,7 +16,7 @@ def resolve_device(name: str | torch.device) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cpu":
-        return torch.device("cpu")
+        return CPU
     cuda = re.fullmatch(r"cuda(?::(\d+))?", name)
     if not cuda:
         raise CogoError(f"Unknown device '{name}'. Use auto, cpu, cuda or cuda:N.")
@@ -24,6 +27,11 @@ def resolve_device(name: str | torch.device) -> torch.device:
             "Use --device cpu, or run 'cogo doctor' to see what is missing."
         )
     return torch.device("cuda", int(cuda[1]) if cuda[1] else torch.cuda.current_device())
+
+
+def made_current(device: torch.device) -> AbstractContextManager[object]:
+    """Other CUDA libraries work on whichever GPU is the thread's current one."""
+    return torch.cuda.device(device if device.type == "cuda" else -1)
 
 
 def has_native_bf16(device: torch.device) -> bool:

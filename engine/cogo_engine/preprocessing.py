@@ -1,6 +1,7 @@
 """How an 8-bit RGB image becomes a model's input."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -24,6 +25,10 @@ class Preprocessing:
     interpolation: Interpolation = "bicubic"
     crop: float = 1.0
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return (1 if self.channels == "grey" else 3, *self.size)
+
     def __call__(self, images: Tensor, device: torch.device) -> Tensor:
         """uint8 NCHW RGB to float32 NCHW, in the model's channel order."""
         if images.shape[2:] != self.size or self.crop != 1 or self.channels == "grey":
@@ -33,8 +38,8 @@ class Preprocessing:
         images = images.to(device).contiguous()
         if self.channels == "bgr":
             images = images.flip(1)
-        mean, std = (torch.tensor(v, device=device).view(-1, 1, 1) for v in (self.mean, self.std))
-        return (images.float() / (255 / self.pixel_range) - mean) / std
+        mean, std = _per_channel(self.mean, device), _per_channel(self.std, device)
+        return images.to(torch.float32, copy=True).div_(255 / self.pixel_range).sub_(mean).div_(std)
 
     def _resize(self, pixels: np.ndarray) -> np.ndarray:
         # Pillow rather than torch, so that timm's own pipeline gives the very same pixels.
@@ -45,3 +50,9 @@ class Preprocessing:
         resized = np.atleast_3d(np.asarray(image.resize((outer_width, outer_height), resampling)))
         top, left = round((outer_height - height) / 2), round((outer_width - width) / 2)
         return resized[top : top + height, left : left + width]
+
+
+@lru_cache(maxsize=64)
+def _per_channel(values: tuple[float, ...], device: torch.device) -> Tensor:
+    """Kept, since each upload to a GPU waits for it."""
+    return torch.tensor(values, dtype=torch.float32, device=device).view(-1, 1, 1)

@@ -49,6 +49,10 @@ class ModelTarget:
     class_offset: int = 0
     family: Family = "other"
     unordered_hash: str | None = None
+    precision: str | None = "fp32"
+    """None for someone else's engine, which does not show it."""
+    reference: Callable[[], Target] | None = None
+    """Opens the model that we compiled this one from."""
 
     @property
     def fingerprint(self) -> str:
@@ -61,6 +65,7 @@ class ModelTarget:
             "weights_hash": self.weights_hash,
             "unordered_hash": self.unordered_hash,
             "family": self.family,
+            "precision": self.precision,
             "preprocessing": asdict(self.preprocessing) | {"class_offset": self.class_offset},
         }
 
@@ -110,7 +115,7 @@ class CallableTarget:
 
 def scores_key(target: Target) -> str:
     """Stored scores are reused only under an equal key, and so never for a callable."""
-    for_reports = ("family", "unordered_hash")
+    for_reports = ("family", "unordered_hash", "precision")
     settings = {key: value for key, value in target.describe().items() if key not in for_reports}
     return hash_values(target.fingerprint or uuid.uuid4().hex, settings)
 

@@ -1,72 +1,53 @@
-"""Exports each model once and keeps the checked graph."""
+"""Exports each model once and keeps the graph."""
 
 import logging
-import os
 import shutil
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
-import platformdirs
-import torch
 from filelock import FileLock
 from torch import nn
 
+from cogo_engine.cache import cache_directory
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.hashing import hash_values
-from cogo_engine.onnx_runner import OnnxRunner
-from cogo_engine.parity import check_parity
-from cogo_engine.preprocessing import Preprocessing
-from cogo_engine.torch_runner import TorchRunner
-from cogo_export.forward import OPSET, export_forward
+from cogo_engine.onnx_graph import OnnxGraph, read_onnx
+from cogo_export.exporter import OPSET, save_onnx
+from cogo_export.forward import export_forward
 
 log = logging.getLogger("cogo")
 
 
-def cache_directory() -> Path:
-    return Path(os.environ.get("COGO_CACHE") or platformdirs.user_cache_dir("cogo-runtime"))
-
-
-def compiled_runner(
-    name: str,
-    module: nn.Module,
-    model_hash: str,
-    preprocessing: Preprocessing,
-    device: torch.device,
-) -> OnnxRunner:
-    """The module on ONNX Runtime, checked against PyTorch on this machine."""
-    reference = TorchRunner(module, torch.device("cpu"))
-    key = hash_values(model_hash, preprocessing.size, OPSET)
+def cached_graph(
+    name: str, module: nn.Module, model_hash: str, input_shape: tuple[int, ...]
+) -> OnnxGraph:
+    key = hash_values(model_hash, input_shape, OPSET, version("torch"), version("onnxscript"))
     folder = cache_directory() / "onnx" / key[:32]
     folder.parent.mkdir(parents=True, exist_ok=True)
-
-    def open_checked(graph_folder: Path, batches: tuple[int, ...]) -> OnnxRunner:
-        runner = OnnxRunner(graph_folder / "model.onnx", device)
-        check_parity(runner, reference, preprocessing, batches)
-        return runner
-
     with FileLock(folder.with_suffix(".lock")):
         if folder.exists():
             try:
-                return open_checked(folder, batches=(1,))
-            except CogoError as error:
-                log.warning("The cached graph of %s failed its check: %s", name, brief(error))
+                return _read_whole(folder)
+            except (CogoError, FileNotFoundError) as error:
+                log.warning("The cached graph of %s is damaged: %s", name, brief(error))
                 shutil.rmtree(folder)
         log.info("Exporting %s to ONNX (once; later runs use the cached graph)", name)
-        example = preprocessing(
-            torch.zeros(1, 3, *preprocessing.size, dtype=torch.uint8), reference.device
-        )
+        try:
+            model = export_forward(module.cpu(), input_shape)
+        except Exception as error:
+            raise CogoError(f"its ONNX export failed: {brief(error)}") from error
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             staged = Path(scratch, "graph")
             staged.mkdir()
-            try:
-                export_forward(module, example, staged / "model.onnx")
-                open_checked(staged, batches=(1, 3))
-            except OSError:
-                raise
-            except Exception as error:
-                raise CogoError(
-                    f"Target '{name}' cannot run on ONNX Runtime: {brief(error)}. "
-                    "Score it with --backend torch."
-                ) from error
+            save_onnx(model, staged / "model.onnx", weights_apart=True)
+            (staged / "sha256").write_text(read_onnx(staged / "model.onnx").content_hash)
             staged.rename(folder)
-        return OnnxRunner(folder / "model.onnx", device)
+        return _read_whole(folder)
+
+
+def _read_whole(folder: Path) -> OnnxGraph:
+    graph = read_onnx(folder / "model.onnx")
+    if graph.content_hash.encode() != (folder / "sha256").read_bytes():
+        raise CogoError("its hash has changed")
+    return graph

@@ -1,44 +1,26 @@
 """Exports a model's forward pass."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+import copy
 
+import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
-# Later opsets fuse attention into an operator that TensorRT cannot build in fp32.
-OPSET = 20
+from cogo_export.exporter import TRACED_BATCH, to_onnx
 
 
-def export_forward(module: nn.Module, example: Tensor, path: Path) -> None:
-    """Writes `path`, with a free batch axis, and the weights in a file beside it."""
-    # An example batch of 1, or one equal to the channel count, silently fixes the batch axis.
-    pair = example[:1].repeat(2, 1, 1, 1)
-    with _quiet_exporter():
-        torch.onnx.export(
-            module,
-            (pair,),
-            path,
-            input_names=["inputs"],
-            output_names=["logits"],
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
-            opset_version=OPSET,
-            dynamo=True,
-            external_data=True,
-            verbose=False,
-        )
+class _InHalf(nn.Module):
+    """Takes and returns float32, so that callers need not know."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.model = copy.deepcopy(module).half()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.model(inputs.half()).float()
 
 
-@contextmanager
-def _quiet_exporter() -> Iterator[None]:
-    """The exporter warns about its own internals; the parity check is what judges the result."""
-    previous = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(previous)
+def export_forward(module: nn.Module, input_shape: tuple[int, ...], half: bool = False) -> ir.Model:
+    """A graph from `inputs` [batch, *input_shape] to `logits`."""
+    example = torch.zeros(TRACED_BATCH, *input_shape)
+    return to_onnx(_InHalf(module).eval() if half else module, {"inputs": example}, ["logits"])

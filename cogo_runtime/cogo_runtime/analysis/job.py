@@ -27,7 +27,7 @@ from cogo_runtime.data.folder import ImageFolder, open_folder
 from cogo_runtime.progress import progress_bar
 from cogo_runtime.run.environment import describe_environment
 from cogo_runtime.run.options import Execution
-from cogo_runtime.run.participants import identify, open_surrogate
+from cogo_runtime.run.participants import EnsembleSpec, Model, identify, open_surrogate
 from cogo_runtime.settings import AnyCase, OneOrMore
 from cogo_runtime.surrogate.model import Surrogate
 
@@ -128,7 +128,7 @@ def _execute(
     specs = identify(models, "surrogate")
     _check_distinct("surrogate", (spec.name for spec in specs))
     folder = open_folder(options.data, options.labels, options.skip, options.limit)
-    surrogates = [open_surrogate(spec, options, usual_size=folder.common_size) for spec in specs]
+    surrogates = [_open(spec, options, None, folder.common_size) for spec in specs]
     for preset in presets:
         preset.check_applies(surrogates)
     for surrogate in surrogates:
@@ -154,7 +154,7 @@ def _execute(
             if surrogate.dtype != torch.float32:
                 # 16-bit rounding moves a gradient by more than some rules do.
                 in_fp32 = options.model_copy(update={"precision": "fp32"})
-                exact = open_surrogate(spec, in_fp32, surrogate.size)
+                exact = _open(spec, in_fp32, surrogate.size, None)
             batch = options.batch_size or exact.fitting_batch_size()
             if "sensitivity" in options.analyses:
                 result.sensitivity[subject.surrogate] = sensitivity_maps(exact, subject, batch)
@@ -167,6 +167,21 @@ def _execute(
         contents = _contents(analysis, result, subjects)
         result.files.extend(write_analysis(options.out, analysis, record, contents))
     return result
+
+
+def _open(
+    model: Model | EnsembleSpec,
+    options: _Options,
+    size: tuple[int, int] | None,
+    usual_size: tuple[int, int] | None,
+) -> Surrogate:
+    surrogate = open_surrogate(model, options, size, usual_size)
+    if not isinstance(surrogate, Surrogate):
+        raise CogoError(
+            f"{model.name} is exported with one set of rules, and an analysis compares gradients "
+            "with and without them. Name the model that it was made from."
+        )
+    return surrogate
 
 
 def _attack(

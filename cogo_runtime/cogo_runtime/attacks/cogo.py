@@ -30,7 +30,7 @@ from cogo_runtime.attacks.suppression import (
     RedundancySuppression,
 )
 from cogo_runtime.settings import Number
-from cogo_runtime.surrogate.model import Surrogate
+from cogo_runtime.surrogate.exported import AnySurrogate
 from cogo_runtime.surrogate.sites import SiteKind
 
 _SITES: tuple[SiteKind, ...] = ("qkv", "attention", "proj", "mlp")
@@ -99,7 +99,7 @@ class Cogo(GradientPreset):
     def takes(self, parameter: str) -> bool:
         return super().takes(parameter) and not self._switched_off(parameter)
 
-    def check_applies(self, surrogates: Sequence[Surrogate]) -> None:
+    def check_applies(self, surrogates: Sequence[AnySurrogate]) -> None:
         super().check_applies(surrogates)
         distilled = any(site.distillation_token for each in surrogates for site in each.sites)
         if "distillation" in self.model_dump(exclude_defaults=True) and not distilled:

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from cogo_engine.errors import CogoError, brief
+from cogo_runtime.attacks.losses import Opposite
 from cogo_runtime.attacks.method import Attack, Rule, SiteEdit, State, View
 from cogo_runtime.attacks.randomness import ImageRandomness
-from cogo_runtime.surrogate.model import Gradients, Surrogate
+from cogo_runtime.surrogate.exported import AnySurrogate, ExportedSurrogate
+from cogo_runtime.surrogate.model import Gradients
 from cogo_runtime.surrogate.sites import Edit, Site
 
 
@@ -31,7 +33,7 @@ class Noise:
 
 
 def draw_noise(
-    attack: Attack, surrogate: Surrogate, randomness: ImageRandomness, step: int, shape: torch.Size
+    attack: Attack, surrogate: AnySurrogate, randomness: ImageRandomness, step: int, shape: torch.Size
 ) -> Noise:
     def for_rule(rule: Rule, generator: torch.Generator) -> Tensor:
         size = (attack.samples, sum(map(rule.acts_at, surrogate.sites)), rule.draws)
@@ -62,7 +64,7 @@ def _streams(parts: Sequence[View | Rule]) -> Iterator[tuple[str, ...]]:
 
 def sample_gradients(
     attack: Attack,
-    surrogate: Surrogate,
+    surrogate: AnySurrogate,
     images: Tensor,
     labels: Tensor,
     noise: Noise,
@@ -78,24 +80,44 @@ def sample_gradients(
     with torch.enable_grad():
         source, inputs = _apply_views(attack, images, noise, samples, state)
     repeated_labels = labels[:, None].expand(-1, samples).flatten()
-    edits, loss = _edits(attack, surrogate, noise), partial(_call, attack.loss, attack.loss)
-    result = surrogate.gradient(inputs.flatten(0, 1), repeated_labels, loss, edits, expose_qkv)
+    draws = [each.flatten(0, 1) for each in noise.rules]
+    result = ruled_gradient(
+        attack, surrogate, inputs.flatten(0, 1), repeated_labels, draws, expose_qkv
+    )
     gradient = result.image.unflatten(0, (len(images), samples))
     if source is not None:
         (gradient,) = torch.autograd.grad(inputs, source, gradient)
     return replace(result, image=gradient)
 
 
-def first_state(attack: Attack, surrogate: Surrogate, clean: Tensor, noise: Noise) -> State:
+def ruled_gradient(
+    attack: Attack,
+    surrogate: AnySurrogate,
+    inputs: Tensor,
+    labels: Tensor,
+    draws: Sequence[Tensor],
+    expose_qkv: bool = False,
+) -> Gradients:
+    """The gradient function, which an export traces. Each rule's draws are [input, site, draw]."""
+    if isinstance(surrogate, ExportedSurrogate):
+        result = surrogate.gradient(inputs, labels, [each for each in draws if each.numel()])
+        is_targeted = isinstance(attack.loss, Opposite)
+        return replace(result, image=-result.image) if is_targeted else result
+    edits, loss = _edits(attack, surrogate, draws), partial(_call, attack.loss, attack.loss)
+    return surrogate.gradient(inputs, labels, loss, edits, expose_qkv)
+
+
+def first_state(attack: Attack, surrogate: AnySurrogate, clean: Tensor, noise: Noise) -> State:
     """Costs one pass, with the rules at work, if a view needs the attribution."""
     state = State(clean[:, None], torch.zeros_like(clean[:, None]), 1 / attack.steps)
     if not attack.needs_attribution:
         return state
+    assert not isinstance(surrogate, ExportedSurrogate)
     result = surrogate.gradient(
         clean,
         clean.new_zeros(len(clean), dtype=torch.int64),
         lambda logits, _labels: logits.sum(1),
-        _edits(attack, surrogate, noise.samples(0, 1)),
+        _edits(attack, surrogate, [draws[:, 0] for draws in noise.rules]),
         expose_attribution=True,
     )
     return replace(state, attribution=result.attribution)
@@ -127,10 +149,10 @@ def _apply_views(
     return source, inputs.expand(shape)
 
 
-def _edits(attack: Attack, surrogate: Surrogate, noise: Noise) -> dict[Site, Edit]:
+def _edits(attack: Attack, surrogate: AnySurrogate, all_draws: Sequence[Tensor]) -> dict[Site, Edit]:
     stacks: dict[Site, list[tuple[SiteEdit, Tensor]]] = defaultdict(list)
-    for rule, draws in zip(attack.rules, noise.rules, strict=True):
-        edit, by_site = rule.for_pass(), draws.flatten(0, 1).unbind(1)
+    for rule, draws in zip(attack.rules, all_draws, strict=True):
+        edit, by_site = rule.for_pass(), draws.unbind(1)
         for site, own_draws in zip(filter(rule.acts_at, surrogate.sites), by_site, strict=True):
             stacks[site].append((edit, own_draws))
 

@@ -25,13 +25,16 @@ _LIBRARIES = {
 def foreign_code_hash(attack: Attack, preset: type) -> str | None:
     """None for one of our presets with only our parts, which its parameters describe in full."""
     parts = (preset, *attack.views, *attack.rules, attack.loss, attack.start)
-    owners = (part if isinstance(part, type | FunctionType) else type(part) for part in parts)
-    ours = ("cogo_runtime.", "builtins")
-    return None if all(o.__module__.startswith(ours) for o in owners) else attack_hash(attack)
+    return None if all(map(is_ours, parts)) else attack_hash(attack)
 
 
-def attack_hash(attack: Attack) -> str:
-    return hash_values(_describe(attack, {}))[:16]
+def is_ours(part: object) -> bool:
+    owner = part if isinstance(part, type | FunctionType) else type(part)
+    return owner.__module__.startswith(("cogo_runtime.", "builtins"))
+
+
+def attack_hash(attack_or_part: object) -> str:
+    return hash_values(_describe(attack_or_part, {}))[:16]
 
 
 def _describe(value: Any, seen: dict[int, object]) -> object:

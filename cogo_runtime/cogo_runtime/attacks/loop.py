@@ -9,14 +9,16 @@ from torch import Tensor
 
 from cogo_engine.errors import CogoError
 from cogo_runtime.attacks.gradient import draw_noise, first_state, sample_gradients
+from cogo_runtime.attacks.graph_rules import check_graph_fits
+from cogo_runtime.attacks.losses import Opposite
 from cogo_runtime.attacks.method import Attack
 from cogo_runtime.attacks.randomness import ImageRandomness
-from cogo_runtime.surrogate.model import Surrogate
+from cogo_runtime.surrogate.exported import AnySurrogate, ExportedSurrogate
 
 
 def attack_images(
     attack: Attack,
-    surrogate: Surrogate,
+    surrogate: AnySurrogate,
     images: Tensor,
     labels: Tensor | None,
     levels: int,
@@ -36,8 +38,9 @@ def attack_images(
     if levels == 0:
         return adversarial
     if targeted:
-        loss = attack.loss
-        attack = replace(attack, loss=lambda logits, goals: -loss(logits, goals))
+        attack = replace(attack, loss=Opposite(attack.loss))
+    if isinstance(surrogate, ExportedSurrogate):
+        check_graph_fits(attack, surrogate)
     samples_per_pass = math.ceil(attack.samples / math.ceil(attack.samples / batch_size))
     images_per_pass = max(1, batch_size // attack.samples)
     for start in range(0, len(images), images_per_pass):
@@ -64,7 +67,7 @@ def attack_images(
 
 def _perturb(
     attack: Attack,
-    surrogate: Surrogate,
+    surrogate: AnySurrogate,
     clean: Tensor,
     labels: Tensor,
     eps: float,
@@ -126,7 +129,7 @@ def _unit_mean_magnitude(gradient: Tensor) -> Tensor:
     return gradient / magnitude.clamp_min(torch.finfo(gradient.dtype).tiny)
 
 
-def _check_gradients(largest: Tensor, attack: Attack, surrogate: Surrogate) -> None:
+def _check_gradients(largest: Tensor, attack: Attack, surrogate: AnySurrogate) -> None:
     """An image that was never really attacked would make every target look robust."""
     if not (largest.isfinite() & (largest > 0)).all():
         raise CogoError(

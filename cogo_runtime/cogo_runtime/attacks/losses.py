@@ -1,5 +1,8 @@
 """Losses that an attack maximises, one value for each image."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -20,3 +23,13 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 def negative_logit(logits: Tensor, labels: Tensor) -> Tensor:
     """Never saturates, which suits targeted attacks."""
     return -logits.gather(1, labels[:, None]).squeeze(1)
+
+
+@dataclass(frozen=True)
+class Opposite:
+    """A targeted attack minimises the loss of its goal."""
+
+    loss: Callable[[Tensor, Tensor], Tensor]
+
+    def __call__(self, logits: Tensor, goals: Tensor) -> Tensor:
+        return -self.loss(logits, goals)

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from itertools import product
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -11,7 +10,9 @@ from cogo_runtime.attacks.identity import foreign_code_hash
 from cogo_runtime.attacks.method import Attack, Rule, View
 from cogo_runtime.attacks.parts import find_loss, find_rules, find_views
 from cogo_runtime.settings import Number, Settings
-from cogo_runtime.surrogate.model import Loss, Surrogate
+from cogo_runtime.surrogate.model import Loss
+from cogo_runtime.surrogate.exported import AnySurrogate, ExportedSurrogate
+from cogo_runtime.attacks.graph_rules import check_graph_fits
 
 NonNegative = Annotated[Number, Field(ge=0, le=1000)]
 Share = Annotated[Number, Field(ge=0, le=1)]
@@ -40,9 +41,14 @@ class Preset(Settings):
     def takes(self, parameter: str) -> bool:
         return parameter in type(self).model_fields
 
-    def check_applies(self, surrogates: Sequence[Surrogate]) -> None:
-        for kind, surrogate in product(self.build().site_kinds, surrogates):
-            surrogate.require_sites(kind, self.name)
+    def check_applies(self, surrogates: Sequence[AnySurrogate]) -> None:
+        attack = self.build()
+        for surrogate in surrogates:
+            if isinstance(surrogate, ExportedSurrogate):
+                check_graph_fits(attack, surrogate)
+            else:
+                for kind in attack.site_kinds:
+                    surrogate.require_sites(kind, self.name)
 
     @abstractmethod
     def build(self) -> Attack: ...

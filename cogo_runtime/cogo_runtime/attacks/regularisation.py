@@ -46,7 +46,7 @@ class TokenRegularisation(Rule):
     kind: SiteKind = "qkv"
 
     def __call__(self, gradient: Tensor, site: Site, draws: Tensor) -> Tensor:
-        return scale_extremes(gradient, gradient.new_zeros(len(gradient)), self.factor)
+        return scale_extremes(gradient, gradient.new_zeros(gradient.shape[0]), self.factor)
 
 
 @dataclass(frozen=True)

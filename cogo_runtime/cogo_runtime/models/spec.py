@@ -9,16 +9,16 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from cogo_engine.errors import CogoError
-from cogo_engine.onnx_runner import Layout
+from cogo_engine.backends import Backend
+from cogo_engine.graph_runner import Layout
 from cogo_engine.preprocessing import Channels, Interpolation
 from cogo_engine.target import Family
 from cogo_runtime.models.timm_names import pinned_name
 from cogo_runtime.settings import AnyCase, Number, OneOrMore, Settings, read_toml
 
-Backend = Literal["auto", "onnxruntime", "torch"]
-
+_ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 _PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".tar")
-_FILE_SUFFIXES = (".onnx", ".safetensors", ".toml", ".engine", *_PICKLE_SUFFIXES)
+_FILE_SUFFIXES = (".onnx", ".safetensors", ".toml", *_ENGINE_SUFFIXES, *_PICKLE_SUFFIXES)
 _HUB_NAME = re.compile(r"(?!timm/)[\w-][\w.-]*/[\w.-]+", re.IGNORECASE)
 
 
@@ -55,8 +55,20 @@ class ModelSpec(Settings):
         return self
 
     @property
-    def is_onnx(self) -> bool:
-        return self.model.lower().endswith(".onnx")
+    def is_engine(self) -> bool:
+        return self.model.lower().endswith(_ENGINE_SUFFIXES)
+
+    @property
+    def is_graph(self) -> bool:
+        return self.is_engine or self.model.lower().endswith(".onnx")
+
+    def backend_with(self, option: Backend) -> Backend:
+        if "auto" not in (option, self.backend) and option != self.backend:
+            raise CogoError(
+                f"{self.name} asks for the {self.backend} back end, and --backend for {option}. "
+                "Remove one of the two."
+            )
+        return self.backend if option == "auto" else option
 
     @property
     def height_width(self) -> tuple[int, int] | None:
@@ -128,6 +140,4 @@ def _usable(path: Path) -> Path:
             "Load it yourself and save it with "
             "safetensors.torch.save_model(model, 'model.safetensors')."
         )
-    if path.suffix.lower() == ".engine":
-        raise CogoError(f"{path}: TensorRT engines are not supported. Use the ONNX file instead.")
     return path

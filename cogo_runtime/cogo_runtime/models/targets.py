@@ -1,6 +1,5 @@
 """Opens a target on the right back end."""
 
-import logging
 import os
 from collections.abc import Callable
 from typing import Any
@@ -8,13 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cogo_engine import onnx_runner
-from cogo_engine.devices import resolve_device
-from cogo_engine.errors import CogoError
+from cogo_engine.backends import LARGEST_BATCH, Backend, open_on_backend, open_session
+from cogo_engine.devices import CPU, resolve_device
+from cogo_engine.graph_runner import GraphRunner
+from cogo_engine.parity import check_parity, probe_images
+from cogo_engine.session import Profile
+from dataclasses import replace
+from functools import partial
+from cogo_engine.errors import CogoError, brief
 from cogo_engine.hashing import hash_unordered, hash_weights
 from cogo_engine.target import CallableTarget, ModelTarget, Runner, Target
 from cogo_engine.torch_runner import TorchRunner
-from cogo_export.cache import compiled_runner
+from cogo_export.cache import cached_graph
 from cogo_runtime.models.classifier import (
     Classifier,
     adopt_module,
@@ -23,49 +27,54 @@ from cogo_runtime.models.classifier import (
     private_copy,
 )
 from cogo_runtime.models.family import family_of
-from cogo_runtime.models.onnx_file import open_onnx_target
-from cogo_runtime.models.spec import Backend, ModelSpec
-
-log = logging.getLogger("cogo")
+from cogo_runtime.models.graph_target import open_graph_target
+from cogo_runtime.models.spec import ModelSpec
 
 TargetSource = str | os.PathLike[str] | Callable[[Tensor], Any]
 
 
 def open_target(spec: ModelSpec, backend: Backend, device_name: str) -> Target:
-    if "auto" not in (backend, spec.backend) and backend != spec.backend:
-        raise CogoError(
-            f"{spec.name} asks for the {spec.backend} back end, and --backend for {backend}. "
-            "Remove one of the two."
-        )
-    backend = spec.backend if backend == "auto" else backend
-    device = resolve_device(device_name)
-    compiled_here = onnx_runner.is_available(device)
-    if spec.is_onnx:
-        if backend == "torch":
-            raise CogoError(f"{spec.name}: PyTorch cannot run an ONNX file. Use --backend auto.")
-        if device_name == "auto" and device.type == "cuda" and not compiled_here:
-            log.warning("ONNX Runtime has no CUDA provider here, so %s runs on the CPU", spec.name)
-            device = torch.device("cpu")
-        return open_onnx_target(spec, device)
-
+    backend = spec.backend_with(backend)
+    if spec.is_graph:
+        return open_graph_target(spec, backend, device_name)
     model = load_classifier(spec)
-    if backend == "auto" and not compiled_here:
-        backend = "torch"
-        advice = onnx_runner.install_advice(device)
-        log.warning("%s is scored by PyTorch. For ONNX Runtime, %s", model.name, advice)
-    if backend == "torch":
-        return _as_target(model, TorchRunner(model.module, device), spec)
-    onnx_runner.require(device)
-    runner = compiled_runner(
-        model.name, model.module, model.model_hash, model.preprocessing, device
-    )
-    return _as_target(model, runner, spec)
+
+    def open_on(chosen: Backend, device: torch.device) -> Target:
+        if chosen == "torch":
+            return as_target(model, TorchRunner(model.module, device), spec)
+        try:
+            compiled = _compile(model, spec, chosen, device)
+        except CogoError as error:
+            raise CogoError(
+                f"Target '{model.name}' cannot run on {chosen}: {brief(error)}. "
+                "Score it with --backend torch."
+            ) from error
+        return replace(compiled, reference=partial(_open_eager, spec, device))
+
+    return open_on_backend(model.name, backend, device_name, open_on, is_module=True)
+
+
+def _compile(
+    model: Classifier, spec: ModelSpec, backend: Backend, device: torch.device
+) -> ModelTarget:
+    graph = cached_graph(model.name, model.module, model.model_hash, model.preprocessing.shape)
+    session = open_session(graph, backend, device, Profile(LARGEST_BATCH))
+    compiled = as_target(model, GraphRunner(session, "nchw"), spec)
+    eager = replace(compiled, runner=TorchRunner(model.module, CPU))
+    check_parity(compiled, eager, probe_images(1, model.preprocessing.size), batches=[1])
+    return compiled
+
+
+def _open_eager(spec: ModelSpec, device: torch.device) -> Target:
+    """Loaded anew, so that the weights are not held twice for the whole run."""
+    model = load_classifier(spec)
+    return as_target(model, TorchRunner(model.module, device), spec)
 
 
 def adopt_target(
     function: Callable[[Tensor], Any], name: str, backend: Backend, device_name: str
 ) -> Target:
-    if backend == "onnxruntime":
+    if backend not in ("auto", "torch"):
         raise CogoError(
             f"Target '{name}' is a Python object, which runs as it is. Use backend='auto', or "
             "pass a checkpoint or an ONNX file."
@@ -90,7 +99,7 @@ def adopt_target(
     )
 
 
-def _as_target(model: Classifier, runner: Runner, spec: ModelSpec) -> ModelTarget:
+def as_target(model: Classifier, runner: Runner, spec: ModelSpec) -> ModelTarget:
     return ModelTarget(
         model.name,
         runner,

@@ -10,11 +10,11 @@ from cogo_engine.errors import CogoError, brief
 from cogo_engine.target import Target
 from cogo_runtime.attacks.presets import Preset
 from cogo_runtime.data.folder import ImageFolder
-from cogo_runtime.surrogate.model import Surrogate
+from cogo_runtime.surrogate.exported import AnySurrogate
 
 
 def check_surrogates(
-    surrogates: list[Surrogate], attacks: list[Preset], folder: ImageFolder, targeted: bool
+    surrogates: list[AnySurrogate], attacks: list[Preset], folder: ImageFolder, targeted: bool
 ) -> None:
     """That the attacks work on them, and that they have the classes of the labels and goals."""
     for attack in attacks:

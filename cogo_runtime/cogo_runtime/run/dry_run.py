@@ -28,7 +28,7 @@ from cogo_runtime.run.participants import (
 from cogo_runtime.run.request import Request, read_request
 from cogo_runtime.run.store import RunStore
 from cogo_runtime.run.weights import needs_download, offline
-from cogo_runtime.surrogate.model import Surrogate
+from cogo_runtime.surrogate.exported import AnySurrogate
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class _Rehearsal:
         self.attack_seconds = self.scoring_seconds = 0.0
 
     def add_attacks(
-        self, model: Model | EnsembleSpec, surrogate: Surrogate, request: Request
+        self, model: Model | EnsembleSpec, surrogate: AnySurrogate, request: Request
     ) -> None:
         batch_size = self._options.batch_size or surrogate.fitting_batch_size()
         name = surrogate.name
@@ -189,7 +189,7 @@ def _at_hand(model: Model) -> Model:
 
 def _open_surrogate(
     model: Model | EnsembleSpec, options: RunOptions, folder: ImageFolder
-) -> Surrogate:
+) -> AnySurrogate:
     if isinstance(model, EnsembleSpec):
         model = replace(model, members=tuple(map(_at_hand, model.members)))
     else:
@@ -200,7 +200,7 @@ def _open_surrogate(
 def _open_target(model: Model, options: RunOptions) -> Target:
     """On PyTorch unless it is an ONNX file, since an export would be written to the cache."""
     model = _at_hand(model)
-    if isinstance(model, ModelSpec) and model.is_onnx:
+    if isinstance(model, ModelSpec) and model.is_graph:
         return open_targets([model], options)[0]
     if isinstance(model, ModelSpec):
         model = model.model_copy(update={"backend": "auto"})

@@ -43,6 +43,7 @@ class SurrogateRecord(BaseModel):
     std: tuple[float, ...]
     device: str
     precision: str
+    backend: str = "torch"
     batch_size: int
     behaviour: list[float] | None
     """For a Python module: sums of its gradient on a fixed image."""
@@ -58,6 +59,7 @@ class TargetRecord(BaseModel):
     """Of the weights' values in any arrangement."""
     backend: str
     device: str
+    precision: str | None = None
     batch_size: int
     preprocessing: dict[str, Any] | None = None
     family: Literal["vit", "cnn", "defended", "other"] = "other"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator
 
-from cogo_runtime.models.spec import Backend
+from cogo_engine.backends import Backend
 from cogo_runtime.settings import AnyCase, OneOrMore, Settings
 
 

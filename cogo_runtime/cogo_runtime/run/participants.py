@@ -13,10 +13,11 @@ from cogo_engine.devices import resolve_device
 from cogo_engine.errors import CogoError
 from cogo_engine.target import Target
 from cogo_runtime.attacks.losses import cross_entropy
-from cogo_runtime.models.classifier import adopt_module
+from cogo_runtime.models.classifier import Classifier, adopt_module
 from cogo_runtime.models.spec import ModelSpec, resolve_spec
 from cogo_runtime.models.targets import adopt_target, open_target
 from cogo_runtime.run.options import Execution
+from cogo_runtime.surrogate.exported import AnySurrogate, open_exported
 from cogo_runtime.surrogate.loading import load_member, load_surrogate
 from cogo_runtime.surrogate.model import Surrogate
 from cogo_runtime.surrogate.precision import PRECISIONS, resolve_precision
@@ -94,32 +95,42 @@ def open_surrogate(
     size: tuple[int, int] | None = None,
     usual_size: tuple[int, int] | None = None,
     hashed: bool = True,
-) -> Surrogate:
+) -> AnySurrogate:
     """The sizes matter only for a module that states none; see `adopt_module`.
 
     A lone name or checkpoint is always hashed, since a name's surrogate is kept for later runs.
     """
+    if isinstance(model, ModelSpec) and model.is_graph:
+        return open_exported(model, execution.backend, execution.device, execution.precision)
     device = resolve_device(execution.device)
     precision = resolve_precision(execution.precision, device)
     if isinstance(model, ModelSpec):
         return load_surrogate(model, device, precision)
+    classifiers = load_members(model, size, usual_size)
+    return Surrogate(classifiers, device, PRECISIONS[precision], model.name, hashed)
+
+
+def load_members(
+    model: Model | EnsembleSpec,
+    size: tuple[int, int] | None = None,
+    usual_size: tuple[int, int] | None = None,
+) -> list[Classifier]:
     members = members_of(model)
     # In an ensemble, a ViT inside a user's module keeps its own size.
     sizes = (size, usual_size) if len(members) == 1 else (None, size or usual_size)
-    classifiers = [
+    return [
         load_member(each)
         if isinstance(each, ModelSpec)
         else adopt_module(each.model, each.name, *sizes)
         for each in members
     ]
-    return Surrogate(classifiers, device, PRECISIONS[precision], model.name, hashed)
 
 
 def members_of(model: Model | EnsembleSpec) -> tuple[Model, ...]:
     return model.members if isinstance(model, EnsembleSpec) else (model,)
 
 
-def probe_behaviour(model: Model | EnsembleSpec, surrogate: Surrogate) -> list[float] | None:
+def probe_behaviour(model: Model | EnsembleSpec, surrogate: AnySurrogate) -> list[float] | None:
     """Weights do not show an edit to a module's code or hooks, but its gradient does."""
     sums: list[float] = []
     for member, size in zip(members_of(model), surrogate.member_sizes, strict=True):

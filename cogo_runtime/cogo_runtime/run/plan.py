@@ -22,7 +22,7 @@ from cogo_runtime.run.manifest import (
 )
 from cogo_runtime.run.options import RunOptions
 from cogo_runtime.run.store import RunStore
-from cogo_runtime.surrogate.model import Surrogate
+from cogo_runtime.surrogate.exported import AnySurrogate
 from cogo_runtime.surrogate.precision import PRECISIONS
 
 log = logging.getLogger("cogo")
@@ -76,7 +76,7 @@ def start_manifest(
 
 
 def add_surrogate(
-    manifest: Manifest, surrogate: Surrogate, batch_size: int, behaviour: list[float] | None
+    manifest: Manifest, surrogate: AnySurrogate, batch_size: int, behaviour: list[float] | None
 ) -> str:
     """Returns its name in the run: the earlier one, if only its path is spelt differently."""
     record = SurrogateRecord(
@@ -89,6 +89,7 @@ def add_surrogate(
         std=surrogate.preprocessing.std,
         device=surrogate.device.type,
         precision=next(name for name, dtype in PRECISIONS.items() if dtype == surrogate.dtype),
+        backend=surrogate.backend,
         batch_size=batch_size,
         behaviour=behaviour,
     )
@@ -102,6 +103,11 @@ def add_surrogate(
         )
     if not _is_same(earlier, record):
         raise _changed("surrogate", name)
+    if earlier.backend != record.backend:
+        raise CogoError(
+            f"This run's images were made with --backend {earlier.backend}. Use that, or choose "
+            "another --out."
+        )
     manifest.surrogates[name] = record
     return name
 

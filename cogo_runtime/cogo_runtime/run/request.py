@@ -61,7 +61,7 @@ def _with_papers_family(name: str, model: Model) -> Model:
     if not isinstance(model, ModelSpec) or model.family or not is_local(model.model):
         return model
     family = {"ViTs": "vit", "CNNs": "cnn", "Defended CNNs": "defended"}[MODELS[name].group]
-    is_hidden = model.is_onnx or family == "defended"
+    is_hidden = model.is_graph or family == "defended"
     return model.model_copy(update={"family": family}) if is_hidden else model
 
 

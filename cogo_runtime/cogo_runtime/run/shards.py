@@ -14,7 +14,7 @@ from cogo_runtime.data.folder import ImageFolder
 from cogo_runtime.progress import progress_bar
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
 from cogo_runtime.run.store import RunStore
-from cogo_runtime.surrogate.model import Surrogate
+from cogo_runtime.surrogate.exported import AnySurrogate
 
 log = logging.getLogger("cogo")
 
@@ -23,7 +23,7 @@ log = logging.getLogger("cogo")
 class AttackJob:
     images: AdversarialSet
     attack: Attack
-    surrogate: Surrogate
+    surrogate: AnySurrogate
     batch_size: int
 
 

@@ -12,17 +12,21 @@ from torch import Tensor, nn
 _TYPICAL_ROWS = 2048
 
 
-def tune(model: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
-    """Rewrites a frozen model in place, for passes in `dtype` on `device`."""
+def tune(model: nn.Module, device: torch.device, dtype: torch.dtype, portable: bool) -> None:
+    """Rewrites a frozen model in place, for passes in `dtype` on `device`.
+
+    A `portable` one keeps to operators that ONNX has.
+    """
     _trim_last_block(model)
     replace_layers(model, _is_patch_convolution, PatchProjection)
-    if device.type == "cpu" and _onednn_supports(dtype):
+    if device.type == "cpu" and not portable and _onednn_supports(dtype):
         replace_layers(
             model, lambda layer: type(layer) is nn.Linear, lambda x: PackedLinear(x, dtype)
         )
+    fused = not portable and _fused_attention_is_faster(device, dtype)
     for layer in model.modules():
         if "fused_attn" in vars(layer):
-            layer.fused_attn = _fused_attention_is_faster(device, dtype)  # type: ignore[assignment]
+            layer.fused_attn = fused  # type: ignore[assignment]
 
 
 def _fused_attention_is_faster(device: torch.device, dtype: torch.dtype) -> bool:

@@ -20,10 +20,10 @@ _TARGET_ONLY = ("pixel_range", "channels", "interpolation", "crop", "class_offse
 
 
 def load_member(spec: ModelSpec) -> Classifier:
-    if spec.is_onnx:
+    if spec.is_graph:
         raise CogoError(
-            f"{spec.name}: an ONNX file gives no gradients, so it can only be a target. "
-            "Choose a timm ViT as the surrogate, such as vit_small_patch16_224."
+            f"{spec.name} is a finished graph, which cannot join an ensemble or be exported. "
+            "Name the model that it was made from."
         )
     spec.refuse((*_TARGET_ONLY, "family"), "a surrogate")
     return load_classifier(spec)

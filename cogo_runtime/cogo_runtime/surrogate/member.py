@@ -30,6 +30,7 @@ class Member:
         device: torch.device,
         dtype: torch.dtype,
         tap_at: Callable[[Site], Tap | None],
+        portable: bool,
     ) -> None:
         self.name, self.size = classifier.name, classifier.preprocessing.size
         self._device, self._dtype, self._tap_at = device, dtype, tap_at
@@ -46,7 +47,7 @@ class Member:
         replace_layers(self._module, is_huggingface_attention, HuggingFaceAttention)
         sites, self._unknown_attention = find_sites(self._module)
         self.sites = [replace(site, member=index) for site in sites]
-        tune(self._module, device, dtype)
+        tune(self._module, device, dtype, portable)
         self._trimmed = {
             site: block
             for name, block in self._module.named_modules()
@@ -65,9 +66,7 @@ class Member:
 
     def logits(self, images: Tensor) -> Tensor:
         """For float images in [0, 1]. Other sizes pass through a differentiable resize."""
-        images = images.to(self._wide_dtype)
-        if images.shape[2:] != self.size:
-            images = F.interpolate(images, self.size, mode="bicubic", antialias=True)
+        images = resized(images.to(self._wide_dtype), self.size)
         inputs = ((images - self._mean) / self._std).to(self._weight_dtype)
         autocast_dtype = self._dtype if self._autocast else None
         with torch.autocast(self._device.type, autocast_dtype, enabled=self._autocast):
@@ -109,6 +108,12 @@ class Member:
             return forward(*args, **kwargs)
         with BeforeSoftmax(tap):
             return forward(*args, **kwargs)
+
+
+def resized(images: Tensor, size: tuple[int, int]) -> Tensor:
+    if images.shape[2:] == size:
+        return images
+    return F.interpolate(images, size, mode="bicubic", antialias=True)
 
 
 def _is_library_code(module: nn.Module) -> bool:

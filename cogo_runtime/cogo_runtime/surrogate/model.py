@@ -46,7 +46,10 @@ class Surrogate:
     """One classifier, or an ensemble that averages their logits. Takes over their modules.
 
     Only stored results need it `hashed`, which on a GPU takes longer than attacking a small batch.
+    A `portable` one can be traced for export.
     """
+
+    backend = "torch"
 
     def __init__(
         self,
@@ -55,6 +58,7 @@ class Surrogate:
         dtype: torch.dtype,
         name: str | None = None,
         hashed: bool = True,
+        portable: bool = False,
     ) -> None:
         classifiers = [classifiers] if isinstance(classifiers, Classifier) else classifiers
         self.name = name or "+".join(each.name for each in classifiers)
@@ -71,7 +75,7 @@ class Surrogate:
 
         self._current = threading.local()
         self._members = [
-            Member(classifier, index, device, dtype, self._tap_at)
+            Member(classifier, index, device, dtype, self._tap_at, portable)
             for index, classifier in enumerate(classifiers)
         ]
         self.sites = [site for member in self._members for site in member.sites]
@@ -82,7 +86,7 @@ class Surrogate:
                 "their logits cannot be averaged. Choose models with the same classes."
             )
         self.classes: int = classes[0]
-        self._activation_bytes: int = sum(held)
+        self.activation_bytes: int = sum(held)
 
     def logits(self, images: Tensor) -> Tensor:
         """For float images in [0, 1]. Other sizes pass through a differentiable resize."""
@@ -114,6 +118,7 @@ class Surrogate:
         """
         qkv_sites = [site for site in self.sites_of("qkv") if expose_qkv and site.at != "input"]
         feature_sites = self.sites_of("feature") if expose_attribution else []
+        batch = labels.shape[0]  # len() would fix it in a traced graph
         exposed = {*qkv_sites, *feature_sites}
         features: dict[Site, Tensor] = {}
         gradients: dict[Site, Tensor] = {}
@@ -121,11 +126,11 @@ class Surrogate:
 
         def tap(site: Site, activations: Tensor) -> Tensor:
             if site in feature_sites:
-                features[site] = as_tokens(activations.detach(), site, len(labels))
+                features[site] = as_tokens(activations.detach(), site, batch)
             return with_edited_gradient(activations, site, partial(edit_and_record, site))
 
         def edit_and_record(site: Site, raw: Tensor) -> Tensor:
-            gradient = as_tokens(raw, site, len(labels))
+            gradient = as_tokens(raw, site, batch)
             tokens = gradient.shape[1]
             if skipped := self._members[site.member].skipped_tokens(site):
                 gradient = F.pad(gradient, (0, 0, 0, skipped))
@@ -169,12 +174,7 @@ class Surrogate:
 
     def fitting_batch_size(self) -> int:
         """How many inputs one pass should take."""
-        budget = _ACTIVATION_BYTES_PER_CORE * min(torch.get_num_threads(), 8)
-        if self.device.type == "cuda":
-            free, _ = torch.cuda.mem_get_info(self.device)
-            reusable = torch.cuda.memory_reserved(self.device)
-            budget = (free + reusable - torch.cuda.memory_allocated(self.device)) // 2
-        return max(1, min(_MAX_BATCH, budget // self._activation_bytes))
+        return batch_size_for(self.activation_bytes, self.device)
 
     def _patch_grid(self, site: Site, tokens: Tensor) -> Tensor:
         """The largest grid of the model's shape that fits. Class and register tokens come first."""
@@ -224,6 +224,15 @@ class Surrogate:
                 "targets look robust. Remove its final softmax."
             )
         return logits.shape[1], held
+
+
+def batch_size_for(activation_bytes: int, device: torch.device) -> int:
+    budget = _ACTIVATION_BYTES_PER_CORE * min(torch.get_num_threads(), 8)
+    if device.type == "cuda":
+        free, _ = torch.cuda.mem_get_info(device)
+        reusable = torch.cuda.memory_reserved(device)
+        budget = (free + reusable - torch.cuda.memory_allocated(device)) // 2
+    return max(1, min(_MAX_BATCH, budget // activation_bytes))
 
 
 def _joined(hashes: list[str]) -> str:
