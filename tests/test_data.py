@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from cogo_engine.errors import CogoError
-from cogo_runtime.data import images, labels
+from cogo_runtime.data import images, table
 from cogo_runtime.data.folder import open_folder
 from cogo_runtime.data.images import load_image
 from cogo_runtime.data.labels import read_goals, read_labels
@@ -66,7 +66,7 @@ def test_input_past_a_limit_is_refused(data, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 1000)
     with pytest.raises(CogoError, match="over 1,000 pixels"):
         open_folder(data)
-    monkeypatch.setattr(labels, "MAX_LABEL_BYTES", 10)
+    monkeypatch.setattr(table, "MAX_TABLE_BYTES", 10)
     with pytest.raises(CogoError, match="Keep only the rows"):
         open_folder(data)
 
