@@ -7,14 +7,14 @@ from cogo_engine.errors import CogoError
 from cogo_runtime.version import __version__
 
 if TYPE_CHECKING:
-    from cogo_runtime.api import attack, evaluate, score
+    from cogo_runtime.api import attack, bundle, evaluate, score
     from cogo_runtime.attacks.method import Attack, Rule, View
     from cogo_runtime.attacks.preset import GradientPreset
     from cogo_runtime.attacks.presets import build_attack
     from cogo_runtime.report.results import Report, load_report
 
 _MODULES = {
-    "api": ("attack", "evaluate", "score"),
+    "api": ("attack", "bundle", "evaluate", "score"),
     "attacks.method": ("Attack", "Rule", "View"),
     "attacks.preset": ("GradientPreset",),
     "attacks.presets": ("build_attack",),
@@ -31,6 +31,7 @@ __all__ = [
     "__version__",
     "attack",
     "build_attack",
+    "bundle",
     "evaluate",
     "load_report",
     "score",

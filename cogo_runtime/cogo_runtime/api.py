@@ -19,9 +19,11 @@ from cogo_runtime.data.goals import check_goals
 from cogo_runtime.models.targets import TargetSource
 from cogo_runtime.progress import progress_bar
 from cogo_runtime.report.results import Report, load_report
+from cogo_runtime.run.bundle import write_bundle
 from cogo_runtime.run.execute import execute_run, execute_scoring
 from cogo_runtime.run.options import Execution, RunOptions
 from cogo_runtime.run.participants import identify, open_surrogate
+from cogo_runtime.run.prediction_files import refuse_prediction_files
 from cogo_runtime.surrogate.loading import SurrogateSource
 
 Classes = Tensor | np.ndarray | Sequence[int]
@@ -56,6 +58,7 @@ def attack[Images: (Tensor, np.ndarray)](
     execution = Execution.from_options(
         {"device": device, "precision": precision, "batch_size": batch_size, "seed": seed}
     )
+    refuse_prediction_files(surrogate, "surrogate")
     preset, levels = parse_attack(method), budget_levels(eps)
     recipe = preset.build()
     # Gradients are needed even when the caller is in inference mode.
@@ -152,12 +155,23 @@ def score(
     batch_size: int | str = "auto",
     progress: bool = True,
 ) -> Report:
-    """Does what `cogo score` does: scores a run's stored images on more targets."""
+    """Does what `cogo score` does: scores a run's stored images on more targets.
+
+    A target may also be a CSV file of predictions, from `cogo-replay` or any other system.
+    """
     execution = Execution.from_options(
         {"device": device, "backend": backend, "batch_size": batch_size}
     )
     execute_scoring(Path(run), targets, execution, progress)
     return load_report(run)
+
+
+def bundle(run: PathLike, target: PathLike, out: PathLike, *, progress: bool = True) -> Path:
+    """Does what `cogo bundle` does: writes a run's images as an ONNX target's input tensors.
+
+    Returns the ONNX file that `cogo-replay` must be given with the folder `out`.
+    """
+    return write_bundle(Path(run), target, Path(out), progress)
 
 
 def _as_tensor(values: Any, name: str) -> Tensor:

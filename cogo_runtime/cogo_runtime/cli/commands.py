@@ -1,6 +1,7 @@
 """The commands. Each imports its work when called, so that --help answers at once."""
 
 import logging
+import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -76,18 +77,26 @@ app.command()(run)
 @app.command()
 def score(
     run: Run,
-    target: Annotated[list[str], Option(metavar="MODEL", help=TARGET_HELP)],
+    target: Annotated[
+        list[str],
+        Option(metavar="MODEL", help=f"{TARGET_HELP} A .csv file of predictions is imported."),
+    ],
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="What reports call a single --target.")
+    ] = None,
     device: Device = None,
     backend: Backend = None,
     batch_size: BatchSize = None,
     format: Format = None,
 ) -> None:
-    """Score a run's stored images on more targets."""
+    """Score a run's stored images on more targets, or import predictions made elsewhere."""
+    if name is not None and (len(target) > 1 or not name.strip()):
+        raise CogoError("--name takes a name for one --target. Score each in its own command.")
     from cogo_runtime import api
 
     result = api.score(
         run,
-        target,
+        {name: target[0]} if name else target,
         device=device or "auto",
         backend=backend or "auto",
         batch_size=batch_size or "auto",
@@ -129,6 +138,23 @@ def images(
     from cogo_runtime.report.png_export import export_images
 
     print(*export_images(run, out, clean), sep="\n")
+
+
+@app.command()
+def bundle(
+    run: Run,
+    target: Annotated[list[str], Option(metavar="MODEL", help="One .onnx file, or its .toml.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+) -> None:
+    """Write a run's images as a target's input tensors, for cogo-replay."""
+    if len(target) > 1:
+        raise CogoError("A bundle is for one --target. Make one for each, in its own --out.")
+    from cogo_runtime import api
+
+    model = api.bundle(run, target[0], out)
+    print(out)
+    command = shlex.join(["cogo-replay", str(model), str(out), "--out", "predictions.csv"])
+    log.info("Copy it and the model to the device, and run: %s", command)
 
 
 app.command()(analyze)

@@ -4,14 +4,17 @@ from itertools import product
 from pathlib import Path
 
 from cogo_engine.devices import resolve_device
+from cogo_engine.errors import CogoError
 from cogo_engine.target import Target
 from cogo_runtime.data.folder import open_folder
 from cogo_runtime.run import plan
 from cogo_runtime.run.checks import check_surrogates, check_target
 from cogo_runtime.run.environment import describe_environment
+from cogo_runtime.run.imports import add_imports, read_import
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
 from cogo_runtime.run.options import Execution, RunOptions
 from cogo_runtime.run.participants import identify, open_surrogate, open_targets, probe_behaviour
+from cogo_runtime.run.prediction_files import split_prediction_files
 from cogo_runtime.run.request import read_request
 from cogo_runtime.run.shards import AttackJob, ShardWork
 from cogo_runtime.run.store import RunStore
@@ -75,17 +78,26 @@ def execute_run(
 def execute_scoring(
     root: Path, target_models: object, execution: Execution, show_progress: bool
 ) -> None:
-    """Scores a run's stored images on more targets."""
+    """Scores a run's stored images on more targets, and imports files of predictions."""
     store = RunStore(root)
     store.finished_sets(store.read_manifest())  # fails before any model is loaded
-    targets = open_targets(identify(target_models, "target"), execution)
+    files, models = split_prediction_files(target_models)
+    only_imports = bool(files) and not models
+    if only_imports and execution.model_dump(exclude_defaults=True):
+        raise CogoError(
+            f"{files[0].model} holds finished predictions, which --device, --backend and "
+            "--batch-size cannot change. Remove them."
+        )
+    specs = [] if only_imports else identify(models, "target")
     with store.writing():
         manifest = store.read_manifest()
-        for (name, surrogate), target in product(manifest.surrogates.items(), targets):
-            labelled = manifest.data.label_file is not None or manifest.data.goals is not None
-            check_target(target, name, surrogate.classes, surrogate.size, labelled)
-        names = _add_cells(manifest, manifest.sets, targets, execution)
+        imported = [read_import(store, manifest, file) for file in files]
+        targets = open_targets(specs, execution)
+        for target in targets:
+            check_target_in_run(target, manifest)
+        names = _add_cells(manifest, manifest.sets, targets, execution) if targets else []
         named = dict(zip(names, targets, strict=True))
+        _list_targets(manifest.sets, add_imports(store, manifest, imported, names))
         work = ShardWork(store, manifest, show_progress)
         work.score(named, adversarial=False)
         work.score(named, adversarial=True)
@@ -93,14 +105,24 @@ def execute_scoring(
         store.write_manifest(manifest)
 
 
+def check_target_in_run(target: Target, manifest: Manifest) -> None:
+    labelled = manifest.data.label_file is not None or manifest.data.goals is not None
+    for name, surrogate in manifest.surrogates.items():
+        check_target(target, name, surrogate.classes, surrogate.size, labelled)
+
+
 def _add_cells(
     manifest: Manifest, sets: list[AdversarialSet], targets: list[Target], execution: Execution
 ) -> list[str]:
     """Returns the name that the run knows each target under."""
     names = [plan.add_target(manifest, target, execution.batch_size) for target in targets]
-    for images in sets:
-        images.targets = list(dict.fromkeys([*images.targets, *names]))
+    _list_targets(sets, names)
     environment = describe_environment(resolve_device(execution.device))
     if environment not in manifest.environments:
         manifest.environments.append(environment)
     return names
+
+
+def _list_targets(sets: list[AdversarialSet], names: list[str]) -> None:
+    for images in sets:
+        images.targets = list(dict.fromkeys([*images.targets, *names]))

@@ -11,6 +11,7 @@ from cogo_runtime.paper.lineup import Lineup, choose_lineup
 from cogo_runtime.paper.models import MODELS
 from cogo_runtime.run.options import RunOptions
 from cogo_runtime.run.participants import EnsembleSpec, Model, identify
+from cogo_runtime.run.prediction_files import refuse_prediction_files
 from cogo_runtime.run.sweep import sweep_attacks
 
 
@@ -27,6 +28,9 @@ class Request:
 
 def read_request(options: RunOptions, surrogates: object, targets: object) -> Request:
     """`surrogates` and `targets` are None where the user gave none."""
+    refuse_prediction_files(surrogates, "surrogate")
+    refuse_prediction_files(targets, "target")
+    refuse_prediction_files(options.replace, "target")
     sweep = dict(options.sweep)
     if options.eps and "eps" in sweep:
         raise CogoError("--eps and --sweep eps both set the budget. Remove one.")
