@@ -39,8 +39,8 @@ class Fields {
       values_[key].push_back(value);
     }
     if (number("cogo-bundle") != kFormat) {
-      fail(path_.string(), " has format ", text("cogo-bundle"), ", and this program reads ", kFormat,
-           ". Build cogo-replay from the release that made the bundle.");
+      fail(path_.string(), " has format ", text("cogo-bundle"), ", and this program reads ",
+           kFormat, ". Build cogo-replay from the release that made the bundle.");
     }
     if (number("checksum") != checksum(content.substr(0, content.rfind("checksum ")))) {
       damaged(path_, "it was cut short or edited");

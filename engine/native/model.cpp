@@ -92,8 +92,9 @@ Ort::Value Model::run(std::vector<char>& tensors, std::size_t images) {
   const char* const output_name = header_.output.c_str();
   try {
     const auto memory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
-    const auto input = Ort::Value::CreateTensor(memory, tensors.data(), images * header_.image_bytes,
-                                                shape.data(), shape.size(), header_.type);
+    const std::size_t bytes = images * header_.image_bytes;
+    const auto input = Ort::Value::CreateTensor(memory, tensors.data(), bytes, shape.data(),
+                                                shape.size(), header_.type);
     return std::move(session_.Run({}, &input_name, &input, 1, &output_name, 1).front());
   } catch (const Ort::Exception& error) {
     fail(path_, ": the model failed on a batch of ", images, ": ", error.what(),
