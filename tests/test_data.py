@@ -19,6 +19,7 @@ NAMES = ["a.png", "sub/é b.png"]
     [
         "filename,label\na.png,3\nsub/é b.png,65\n",
         "\ufefffilename;label\r\na.png;3\r\nsub/é b.png;65,0\r\n",
+        "filename,label\na.png,3.000e+00\nsub/é b.png,6.500e+01\n",
         "Label\tFile Name\n3\ta.png\n65\tsub\\é b.png",
         "Validation labels, v2\n\nFILENAME,LABEL\n\na.png,3\n,\nsub/e\u0301 b.png,65.0\n",
         'sep=;\n"filename";"label"\n"./a.png";"3"\n"sub/é b.png";"65"\n',
@@ -42,6 +43,8 @@ def test_label_files_as_people_save_them(text, tmp_path):
         (b"filename,label\n\na.png,-1\n", "line 3"),
         (b"filename,label\na.png,1.5\n", "line 2"),
         (b"filename,label\na.png,1.000\n", "line 2"),
+        (b"filename,label\na.png,3.2E+02\n", "line 2"),
+        (b"filename,label\na.png,3.25e+01\n", "line 2"),
         (b"filename,label\na.png,1,234\n", "line 2"),
         (b"filename,label\na.png\n", "line 2"),
         (b"filename,label\na.png,1\na.png,2\n", "lines 2 and 3"),

@@ -52,6 +52,7 @@ def counts(report):
     ("header", "rows"),
     [
         ("image,prediction", lines()[::-1]),
+        ("image,prediction", lines('"S/{folder}/{file}",{answer:.18e}')),
         (
             "\ufeffResults\r\n\r\nFile Name;Top-1\r",
             lines("C:\\x\\S\\{folder}\\{file};{answer},0\r"),
@@ -85,7 +86,7 @@ def test_files_as_people_save_them(header, rows, run):
         ("image,prediction", lines('"{file}",{answer}'), "like 'S/mim/a.png'"),
         ("image,prediction", [*lines()[:-1], "S/mim/z.png,"], "line 17"),
         ("image,prediction", [*lines()[:-1], "S/mim/z.png,-1"], "line 17"),
-        ("image,prediction", [*lines()[:-1], "S/mim/z.png,0.93"], "line 17"),
+        ("image,prediction", [*lines()[:-1], "S/mim/z.png,0.93"], "'0.93' is not a class"),
         ("image,prediction", [*lines()[:-1], "S/mim/z.png,10"], "line 17: there is no class 10"),
         ("image,prediction", lines(shift=1), "0 of 8 .* but 7 do if its classes count from 1"),
         ("image,pred,top1", lines('"S/{folder}/{file}",{answer},1'), "'pred' or 'top1'"),

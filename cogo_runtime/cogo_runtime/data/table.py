@@ -53,15 +53,16 @@ class Table:
         for given in reader:
             line = self.header_line + reader.line_num
             cells = [cell.strip() for cell in given] + [""] * (width - len(given))
-            # Spreadsheets and pandas write 65 as 65.0. Three zeros could be a thousands separator.
-            whole = re.fullmatch(r"([0-9]{1,9})(?:[.,]0{1,2})?", cells[class_column])
-            if whole and cells[name_column] and not any(cells[width:]):
-                yield ClassRow(line, normal_name(cells[name_column]), int(whole[1]), cells)
+            name, value = cells[name_column], _whole_number(cells[class_column])
+            if name and value is not None and not any(cells[width:]):
+                yield ClassRow(line, normal_name(name), value, cells)
             elif any(cells) and _header_words(cells) != self.header:
+                cause = "it has more cells than the header" if name else "it has no file name"
+                if name and value is None:
+                    cause = f"{cells[class_column][:40]!r} is not a class index"
                 raise CogoError(
-                    f"{self.path}, line {line}: {self.separator.join(given)[:100]!r} is not a file "
-                    "name with a class index. Give each image one whole number, counted from 0, "
-                    "and remove any other rows."
+                    f"{self.path}, line {line}: {cause}. Give each image one whole number, "
+                    "counted from 0, and remove any other rows."
                 )
 
 
@@ -90,6 +91,18 @@ def loose_name(name: str) -> str:
     """Tables often keep an image's first extension, or none, after it was converted."""
     suffix = PurePosixPath(name).suffix
     return (name.removesuffix(suffix) if suffix.lower() in IMAGE_SUFFIXES else name).casefold()
+
+
+def _whole_number(text: str) -> int | None:
+    # Spreadsheets and pandas write 65 as 65.0. Three zeros could be a thousands separator.
+    if plain := re.fullmatch(r"([0-9]{1,9})(?:[.,]0{1,2})?", text):
+        return int(plain[1])
+    # NumPy writes 6.500e+01. With fewer decimals than the exponent, digits were rounded away.
+    if scientific := re.fullmatch(r"([0-9])[.,]([0-9]*)[eE]\+?0?([0-8])", text):
+        first, decimals, exponent = scientific[1], scientific[2], int(scientific[3])
+        if len(decimals) >= exponent and not decimals[exponent:].strip("0"):
+            return int(first + decimals[:exponent])
+    return None
 
 
 def _find_table(
