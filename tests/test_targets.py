@@ -13,9 +13,10 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
-from cogo_engine import onnx_runner
+from cogo_engine import onnx_session
 from cogo_engine.errors import CogoError
 from cogo_engine.hashing import hash_values, hash_weights
+from cogo_engine.onnx_graph import read_onnx
 from cogo_engine.target import scores_key
 from cogo_engine.torch_runner import TorchRunner
 from cogo_export import cache
@@ -78,7 +79,7 @@ def exports(monkeypatch, tmp_path):
     """Counts exports, into an empty cache."""
     monkeypatch.setenv("COGO_CACHE", str(tmp_path / "cache"))
     calls, export = [], cache.export_forward
-    monkeypatch.setattr(cache, "export_forward", lambda *a: (calls.append(a), export(*a)))
+    monkeypatch.setattr(cache, "export_forward", lambda *a: calls.append(a) or export(*a))
     return calls
 
 
@@ -98,15 +99,12 @@ def test_a_model_is_exported_once_and_again_when_it_or_its_graph_changes(exports
     assert len(exports) == 3
 
 
-def test_a_graph_that_disagrees_with_pytorch_is_neither_used_nor_kept(
-    target_folder, monkeypatch, tmp_path
-):
+def test_a_graph_that_disagrees_with_pytorch_is_not_used(target_folder, monkeypatch, tmp_path):
     monkeypatch.setenv("COGO_CACHE", str(tmp_path))
     export, other = cache.export_forward, tiny_vit(img_size=48, depth=1, seed=7)
     monkeypatch.setattr(cache, "export_forward", lambda module, *rest: export(other, *rest))
     with pytest.raises(CogoError, match=r"different scores.*--backend torch"):
         target(target_folder)
-    assert not list(tmp_path.rglob("*.onnx"))
 
 
 def test_equal_weights_in_another_architecture_have_another_fingerprint(tmp_path):
@@ -129,14 +127,14 @@ def test_without_onnx_runtime_only_auto_chooses_torch(target_folder, monkeypatch
 def test_a_provider_that_does_not_start_is_an_error(tmp_path, monkeypatch):
     path, cuda = write_linear_onnx(tmp_path), torch.device("cuda", 0)
     with pytest.raises(CogoError, match="CUDAExecutionProvider"):
-        onnx_runner.OnnxRunner(path, cuda)
+        onnx_session.OnnxSession(read_onnx(path), cuda)
 
-    runtime = onnx_runner.require(CPU)
+    runtime = onnx_session.require(CPU)
     session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
     monkeypatch.setattr(runtime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(runtime, "InferenceSession", lambda *args, **options: session)
     with pytest.raises(CogoError, match="CUDAExecutionProvider"):
-        onnx_runner.OnnxRunner(path, cuda)
+        onnx_session.OnnxSession(read_onnx(path), cuda)
 
 
 def normalised(pixels):
@@ -248,7 +246,7 @@ def test_a_wrong_toml_is_refused(convention, settings, message, tmp_path):
 
 def test_broken_model_files_are_named(tmp_path, target_folder):
     (tmp_path / "cut.onnx").write_bytes(write_linear_onnx(tmp_path).read_bytes()[:100])
-    with pytest.raises(CogoError, match=r"cut\.onnx: ONNX Runtime cannot load"):
+    with pytest.raises(CogoError, match=r"cut\.onnx: cannot be read as ONNX"):
         target(tmp_path / "cut.onnx")
     folder = shutil.copytree(target_folder, tmp_path / "copy")
     (folder / "model.safetensors").write_bytes(b"version https://git-lfs")

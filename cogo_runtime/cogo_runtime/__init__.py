@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cogo_runtime.attacks.method import Attack, Rule, View
     from cogo_runtime.attacks.preset import GradientPreset
     from cogo_runtime.attacks.presets import build_attack
+    from cogo_runtime.compiling import compile_engine, export_surrogate, export_target, parity
     from cogo_runtime.report.results import Report, load_report
 
 _MODULES = {
@@ -18,6 +19,7 @@ _MODULES = {
     "attacks.method": ("Attack", "Rule", "View"),
     "attacks.preset": ("GradientPreset",),
     "attacks.presets": ("build_attack",),
+    "compiling": ("compile_engine", "export_surrogate", "export_target", "parity"),
     "report.results": ("Report", "load_report"),
 }
 
@@ -32,8 +34,12 @@ __all__ = [
     "attack",
     "build_attack",
     "bundle",
+    "compile_engine",
     "evaluate",
+    "export_surrogate",
+    "export_target",
     "load_report",
+    "parity",
     "score",
 ]
 

@@ -29,8 +29,9 @@ class OnnxGraph:
     """The narrowest arithmetic in it."""
     metadata: str | None
     """What our exporter wrote."""
+    weight_files: list[str]
     content_hash: str
-    """Covers external weight files too."""
+    """Covers the weight files too."""
 
 
 def read_onnx(path: Path) -> OnnxGraph:
@@ -46,8 +47,8 @@ def read_onnx(path: Path) -> OnnxGraph:
         precision = "int8"
     elif any(tensor is not None and tensor.dtype in _HALF_TYPES for tensor in weights):
         precision = "fp16"
-    locations = {str(t.location) for t in weights if isinstance(t, ir.ExternalTensor)}
-    hashes = [hash_file(path), *(hash_file(_weight_file(path, x)) for x in sorted(locations))]
+    locations = sorted({str(t.location) for t in weights if isinstance(t, ir.ExternalTensor)})
+    hashes = [hash_file(path), *(hash_file(_weight_file(path, x)) for x in locations)]
     return OnnxGraph(
         path,
         # Old exporters list the weights among the inputs.
@@ -55,6 +56,7 @@ def read_onnx(path: Path) -> OnnxGraph:
         [_port(value) for value in graph.outputs],
         precision,
         model.metadata_props.get(METADATA_KEY),
+        locations,
         hash_values(*hashes) if locations else hashes[0],
     )
 

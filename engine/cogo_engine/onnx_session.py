@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from onnx_ir.tensor_adapters import from_torch_dtype
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from cogo_engine import tensorrt_library
 from cogo_engine.cache import cache_directory
@@ -79,7 +80,7 @@ class OnnxSession(Session):
                 binding.bind_output(name, *place)
             self._session.run_with_iobinding(binding)
             # Copied on the device: this memory is the binding's, or even an input's.
-            return [torch.from_dlpack(value).clone() for value in binding.get_outputs()]
+            return [from_dlpack(value).clone() for value in binding.get_outputs()]
         except Exception as error:
             raise CogoError(
                 f"{self.path}: the model failed on an input of shape {list(inputs[0].shape)}: "
@@ -97,7 +98,9 @@ def _open(graph: OnnxGraph, device: torch.device, tensorrt_profile: Profile | No
     settings = {"device_id": device.index or 0, "use_tf32": 0} if device.type == "cuda" else {}
     providers: list[tuple[str, Any]] = [(_PROVIDERS[device.type], settings)]
     if tensorrt_profile:
-        providers.insert(0, (_TENSORRT_PROVIDER, _tensorrt_settings(graph, device, tensorrt_profile)))
+        providers.insert(
+            0, (_TENSORRT_PROVIDER, _tensorrt_settings(graph, device, tensorrt_profile))
+        )
     try:
         session = onnxruntime.InferenceSession(
             graph.path, options, providers=providers, enable_fallback=False

@@ -69,7 +69,9 @@ def check_gradients(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]
     largest = 0.0
     for name, reference in expected.items():
         if actual[name].shape != reference.shape:
-            raise CogoError(f"{name} has shape {list(actual[name].shape)}, not {list(reference.shape)}")
+            raise CogoError(
+                f"{name} has shape {list(actual[name].shape)}, not {list(reference.shape)}"
+            )
         found, wanted = (x.cpu().flatten(1).double() for x in (actual[name], reference))
         errors = (found - wanted).norm(dim=1) / wanted.norm(dim=1).clamp_min(1e-300)
         if not (errors.median() <= _GRADIENT_TOLERANCE and errors.max() <= _TIPPED_TOLERANCE):

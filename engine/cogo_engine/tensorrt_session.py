@@ -110,10 +110,14 @@ class TensorRtSession(Session):
                 f"{self.path}: its tensor '{name}' is not a plain array in GPU memory. Build the "
                 "engine with TensorRT's default input and output formats."
             )
-        return Port(name, dtype, tuple(n if n >= 0 else None for n in engine.get_tensor_shape(name)))
+        return Port(
+            name, dtype, tuple(n if n >= 0 else None for n in engine.get_tensor_shape(name))
+        )
 
     def _failure(self, what: str, remedy: str) -> CogoError:
-        return CogoError(f"{self.path}: the engine {what}: {take_errors(self._tensorrt)}. {remedy}.")
+        return CogoError(
+            f"{self.path}: the engine {what}: {take_errors(self._tensorrt)}. {remedy}."
+        )
 
     def _unloadable(self, file: EngineFile) -> CogoError:
         here = describe_platform(self._tensorrt, self.device)
@@ -143,7 +147,9 @@ def build_engine(
     return EngineFile(path, build_plan(tensorrt, graph, device, profile), header)
 
 
-def cached_session(tensorrt: ModuleType, graph: OnnxGraph, device: torch.device, profile: Profile) -> Session:
+def cached_session(
+    tensorrt: ModuleType, graph: OnnxGraph, device: torch.device, profile: Profile
+) -> Session:
     """Builds the graph's engine once for this machine."""
     path = cache_directory() / "tensorrt" / f"{engine_key(tensorrt, graph, device, profile)}.engine"
     path.parent.mkdir(parents=True, exist_ok=True)

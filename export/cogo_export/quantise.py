@@ -106,7 +106,9 @@ class _Rewriter:
         for reader, index in readers:
             reader.replace_input_with(index, rounded)
 
-    def _round_weight(self, node: ir.Node, weight: np.ndarray, axis: int, finest: Any = 0) -> np.ndarray:
+    def _round_weight(
+        self, node: ir.Node, weight: np.ndarray, axis: int, finest: Any = 0
+    ) -> np.ndarray:
         """Returns the rounding error."""
         others = tuple(other for other in range(weight.ndim) if other != axis)
         peaks = np.maximum(np.abs(weight).max(others), _SMALLEST_PEAK)

@@ -33,7 +33,11 @@ class Noise:
 
 
 def draw_noise(
-    attack: Attack, surrogate: AnySurrogate, randomness: ImageRandomness, step: int, shape: torch.Size
+    attack: Attack,
+    surrogate: AnySurrogate,
+    randomness: ImageRandomness,
+    step: int,
+    shape: torch.Size,
 ) -> Noise:
     def for_rule(rule: Rule, generator: torch.Generator) -> Tensor:
         size = (attack.samples, sum(map(rule.acts_at, surrogate.sites)), rule.draws)
@@ -149,7 +153,9 @@ def _apply_views(
     return source, inputs.expand(shape)
 
 
-def _edits(attack: Attack, surrogate: AnySurrogate, all_draws: Sequence[Tensor]) -> dict[Site, Edit]:
+def _edits(
+    attack: Attack, surrogate: AnySurrogate, all_draws: Sequence[Tensor]
+) -> dict[Site, Edit]:
     stacks: dict[Site, list[tuple[SiteEdit, Tensor]]] = defaultdict(list)
     for rule, draws in zip(attack.rules, all_draws, strict=True):
         edit, by_site = rule.for_pass(), draws.unbind(1)

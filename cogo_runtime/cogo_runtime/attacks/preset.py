@@ -6,13 +6,13 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from cogo_runtime.attacks.graph_rules import check_graph_fits
 from cogo_runtime.attacks.identity import foreign_code_hash
 from cogo_runtime.attacks.method import Attack, Rule, View
 from cogo_runtime.attacks.parts import find_loss, find_rules, find_views
 from cogo_runtime.settings import Number, Settings
-from cogo_runtime.surrogate.model import Loss
 from cogo_runtime.surrogate.exported import AnySurrogate, ExportedSurrogate
-from cogo_runtime.attacks.graph_rules import check_graph_fits
+from cogo_runtime.surrogate.model import Loss
 
 NonNegative = Annotated[Number, Field(ge=0, le=1000)]
 Share = Annotated[Number, Field(ge=0, le=1)]

@@ -31,7 +31,7 @@ def scale_extremes(gradient: Tensor, factor: Tensor, damping: float) -> Tensor:
     # Rows first: reducing values is several times faster than reducing to an index.
     for rows, find in ((maps.amax(3), torch.argmax), (maps.amin(3), torch.argmin)):
         row = find(rows, 2, keepdim=True)
-        column = find(maps.take_along_dim(row[..., None], 2), 3)
+        column = find(maps.gather(2, row[..., None].expand(-1, -1, -1, maps.shape[3])), 3)
         for weights, index in ((row_weights, row), (column_weights, column)):
             weights.scatter_(2, index, weights.gather(2, index) * factor)
     scaled = maps * (damping * row_weights[..., None]).to(maps.dtype)

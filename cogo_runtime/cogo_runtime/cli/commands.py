@@ -9,9 +9,10 @@ import typer
 from typer import Argument, Option
 
 from cogo_engine.errors import CogoError
+from cogo_runtime.cli import compiling
 from cogo_runtime.cli.analyze import analyze
 from cogo_runtime.cli.run import run
-from cogo_runtime.cli.shared import TARGET_HELP, Backend, BatchSize, Device, Format, show
+from cogo_runtime.cli.shared import TARGET_HELP, Backend, BatchSize, Device, Format, Run, show
 from cogo_runtime.version import __version__
 
 log = logging.getLogger("cogo")
@@ -33,8 +34,6 @@ _FORMAT_OF_SUFFIX = {
     ".html": "html",
     ".htm": "html",
 }
-
-Run = Annotated[Path, Argument(metavar="RUN", help="The run's folder.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -157,6 +156,9 @@ def bundle(
     log.info("Copy it and the model to the device, and run: %s", command)
 
 
+app.add_typer(compiling.export, name="export")
+app.command("compile")(compiling.compile_file)
+app.command()(compiling.parity)
 app.command()(analyze)
 
 

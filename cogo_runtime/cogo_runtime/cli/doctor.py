@@ -2,10 +2,10 @@
 
 import torch
 
-from cogo_engine import onnx_runner
+from cogo_engine import backends, onnx_session, tensorrt_library
+from cogo_engine.cache import cache_directory
 from cogo_engine.devices import describe_device, resolve_device
 from cogo_engine.errors import CogoError
-from cogo_export.cache import cache_directory
 from cogo_runtime.run.environment import installed_versions
 from cogo_runtime.surrogate.precision import resolve_precision
 
@@ -15,16 +15,17 @@ def diagnose() -> str:
     devices = [torch.device("cpu")]
     devices += [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
     chosen = resolve_device("auto")
-    compiled = onnx_runner.is_available(chosen)
     sections = {
         "Versions": [f"{name} {version}" for name, version in versions.items()],
         "Devices": [f"{device}: {describe_device(device)}" for device in devices],
         "What auto means here": [
             f"--device {chosen}",
             f"--precision {resolve_precision('auto', chosen)}",
-            f"--backend {'onnxruntime' if compiled else 'torch'}",
+            f"--backend {backends.automatic(chosen)}",
         ],
-        "Exported targets (set COGO_CACHE to move them; safe to delete)": [str(cache_directory())],
+        "Exported graphs and engines (set COGO_CACHE to move them; safe to delete)": [
+            str(cache_directory())
+        ],
         "Gaps": _gaps(versions, chosen) or ["none"],
     }
     return "\n".join(
@@ -44,10 +45,11 @@ def _gaps(versions: dict[str, str], device: torch.device) -> list[str]:
     if "onnxruntime" in versions and "onnxruntime-gpu" in versions:
         gaps.append(
             "onnxruntime and onnxruntime-gpu overwrite each other's files, and both are installed. "
-            f"To mend it, {onnx_runner.install_advice(device)}."
+            f"To mend it, {onnx_session.install_advice(device)}."
         )
-    try:
-        onnx_runner.require(device)
-    except CogoError as error:
-        gaps.append(str(error))
+    for library in (onnx_session, tensorrt_library) if device.type == "cuda" else (onnx_session,):
+        try:
+            library.require(device)
+        except CogoError as error:
+            gaps.append(str(error))
     return gaps

@@ -5,19 +5,24 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 if TYPE_CHECKING:
     from cogo_runtime.report.results import Report
 
 log = logging.getLogger("cogo")
 
-TARGET_HELP = "A model to fool: a timm name, a checkpoint, an .onnx file or a .toml. Repeats."
+TARGET_HELP = (
+    "A model to fool: a timm name, a checkpoint, an .onnx or .engine file, or a .toml. Repeats."
+)
 
+Run = Annotated[Path, Argument(metavar="RUN", help="The run's folder.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="auto (default), cpu, cuda or cuda:N.")]
 Backend = Annotated[
     str | None,
-    Option(metavar="NAME", help="What scores the targets: auto (default), onnxruntime or torch."),
+    Option(
+        metavar="NAME", help="auto (default), tensorrt, onnxruntime, onnxruntime-tensorrt or torch."
+    ),
 ]
 BatchSize = Annotated[
     str | None, Option(metavar="N", help="Model inputs in one pass, or auto (default).")

@@ -45,9 +45,8 @@ class ImageFolder:
                 )
 
 
-def open_folder(
-    root: Path, label_file: Path | None = None, skip: int = 0, limit: int | None = None
-) -> ImageFolder:
+def find_images(root: Path) -> list[str]:
+    """Paths from `root`, in order."""
     if not root.is_dir():
         cause = "not a folder" if root.exists() else "no such folder"
         raise CogoError(f"{root}: {cause}. Point --data at a folder of images.")
@@ -56,6 +55,13 @@ def open_folder(
         raise CogoError(f"{root}: over {MAX_IMAGES:,} images. Point --data at a smaller folder.")
     if not found:
         raise CogoError(f"{root}: no images in it. Point --data at a folder of PNG or JPEG files.")
+    return found
+
+
+def open_folder(
+    root: Path, label_file: Path | None = None, skip: int = 0, limit: int | None = None
+) -> ImageFolder:
+    found = find_images(root)
     names = found[skip:][:limit]
     if not names:
         raise CogoError(f"{root}: --skip {skip} leaves none of its {len(found)} images. Lower it.")

@@ -29,7 +29,9 @@ from cogo_runtime.surrogate.sites import Site
 log = logging.getLogger("cogo")
 
 
-def write_surrogate(model: Model | EnsembleSpec, preset: Preset | None, out: Path) -> None:
+def write_surrogate(
+    model: Model | EnsembleSpec, preset: Preset | None, out: Path, size: tuple[int, int] | None
+) -> None:
     check_output(out, (".onnx",))
     onnx_session.require(CPU)  # for the check
     attack = (preset or parse_attack("mim")).build()
@@ -37,12 +39,13 @@ def write_surrogate(model: Model | EnsembleSpec, preset: Preset | None, out: Pat
         raise CogoError(f"{attack.name} takes no gradient. Remove --attack; any graph serves it.")
     check_exportable(attack)
     # The graph is checked against the model as attacks run it, with its tuned layers.
-    eager, portable = (
-        Surrogate(load_members(model), CPU, torch.float32, model.name, not traced, traced)
-        for traced in (False, True)
-    )
+    eager = Surrogate(load_members(model, None, size), CPU, torch.float32, model.name)
+    if size not in (None, eager.size):
+        raise CogoError(f"{model.name} takes images of size {eager.size}. Remove `size`.")
     if preset:
         preset.check_applies([eager])
+    classifiers = load_members(model, None, size)
+    portable = Surrogate(classifiers, CPU, torch.float32, hashed=False, portable=True)
     metadata = _describe(eager, attack, preset)
     feeds, names = probe_feeds(metadata), ["logits", "image_grad", *metadata.qkv_layers]
     expected = dict(zip(names, _outputs(attack, eager, *feeds.values()), strict=True))

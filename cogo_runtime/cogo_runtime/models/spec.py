@@ -2,23 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from cogo_engine.errors import CogoError
 from cogo_engine.backends import Backend
+from cogo_engine.errors import CogoError
 from cogo_engine.graph_runner import Layout
 from cogo_engine.preprocessing import Channels, Interpolation
 from cogo_engine.target import Family
 from cogo_runtime.models.timm_names import pinned_name
 from cogo_runtime.settings import AnyCase, Number, OneOrMore, Settings, read_toml
 
-_ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
+ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 _PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".tar")
-_FILE_SUFFIXES = (".onnx", ".safetensors", ".toml", *_ENGINE_SUFFIXES, *_PICKLE_SUFFIXES)
+_FILE_SUFFIXES = (".onnx", ".safetensors", ".toml", *ENGINE_SUFFIXES, *_PICKLE_SUFFIXES)
 _HUB_NAME = re.compile(r"(?!timm/)[\w-][\w.-]*/[\w.-]+", re.IGNORECASE)
 
 
@@ -56,7 +56,7 @@ class ModelSpec(Settings):
 
     @property
     def is_engine(self) -> bool:
-        return self.model.lower().endswith(_ENGINE_SUFFIXES)
+        return self.model.lower().endswith(ENGINE_SUFFIXES)
 
     @property
     def is_graph(self) -> bool:
@@ -79,6 +79,15 @@ class ModelSpec(Settings):
         for key in keys:
             if key in self.model_fields_set:
                 raise CogoError(f"{self.name}: '{key}' does not apply to {role}. Remove it.")
+
+
+def listed_models(models: object) -> list[tuple[str | None, object]]:
+    """One model, a list or a name-to-model mapping, as names and models."""
+    if isinstance(models, Mapping):
+        return [(str(name), model) for name, model in models.items()]
+    if isinstance(models, str) or callable(models) or not isinstance(models, Iterable):
+        return [(None, models)]
+    return [(None, model) for model in models]
 
 
 def is_local(reference: str) -> bool:

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,13 +11,11 @@ from torch import Tensor, nn
 
 from cogo_engine.backends import LARGEST_BATCH, Backend, open_on_backend, open_session
 from cogo_engine.devices import CPU, resolve_device
+from cogo_engine.errors import CogoError, brief
 from cogo_engine.graph_runner import GraphRunner
+from cogo_engine.hashing import hash_unordered, hash_weights
 from cogo_engine.parity import check_parity, probe_images
 from cogo_engine.session import Profile
-from dataclasses import replace
-from functools import partial
-from cogo_engine.errors import CogoError, brief
-from cogo_engine.hashing import hash_unordered, hash_weights
 from cogo_engine.target import CallableTarget, ModelTarget, Runner, Target
 from cogo_engine.torch_runner import TorchRunner
 from cogo_export.cache import cached_graph

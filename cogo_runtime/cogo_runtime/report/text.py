@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -24,7 +24,7 @@ class _Best(str):
 
 
 @dataclass(frozen=True)
-class _Section:
+class Section:
     title: str
     texts: tuple[str, ...]
     numbers: tuple[str, ...]
@@ -32,13 +32,17 @@ class _Section:
 
 
 def render_table(report: Report) -> str:
+    return draw_sections(_sections(report), (*report.notes, *_legends(report, "*")))
+
+
+def draw_sections(sections: Iterable[Section], notes: Iterable[str]) -> str:
     def text(value: str) -> Text:
         return Text(f"*{value}" if isinstance(value, _Best) else printable(value))
 
     # Wide enough that no figure is ever cut or wrapped.
     console = Console(file=io.StringIO(), width=10_000, color_system=None, force_jupyter=False)
     with console.capture() as captured:
-        for section in _sections(report):
+        for section in sections:
             numbers = (table.Column(text(name), justify="right") for name in section.numbers)
             drawn = table.Table(*section.texts, *numbers, box=box.ASCII2)
             for rows in section.blocks:
@@ -46,7 +50,7 @@ def render_table(report: Report) -> str:
                     drawn.add_row(*map(text, row))
                 drawn.add_section()
             console.print(text(section.title), drawn, "", sep="\n")
-        for note in (*report.notes, *_legends(report, "*")):
+        for note in notes:
             console.print(text(note), width=100)
     return "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
 
@@ -84,7 +88,7 @@ def _legends(report: Report, best: str) -> Iterator[str]:
         yield f"{wording.PUBLISHED} A '{_UNLIKE}' means {wording.UNLIKE}."
 
 
-def _sections(report: Report) -> Iterator[_Section]:
+def _sections(report: Report) -> Iterator[Section]:
     count = "reached goal" if report.targeted else "fooled"
     rate = wording.rate_name(report.targeted)
     numbers = count, f"{rate} %", "95% interval", "all wrong %"
@@ -95,13 +99,13 @@ def _sections(report: Report) -> Iterator[_Section]:
             images, seed = report.run.data.images, report.run.seed
             title = f"Surrogate {surrogate} ({record.precision}), {images} images, seed {seed}"
             blocks = [list(_lines(report, groups[row.images.levels], row)) for row in rows]
-            yield _Section(title, ("attack", "eps", "target"), numbers, blocks)
+            yield Section(title, ("attack", "eps", "target"), numbers, blocks)
         if blocks := list(filter(None, map(_leads, groups.values()))):
             title = f"The attack with the highest {rate}, against each of the others"
-            yield _Section(title, ("attack", "against", "eps", "on"), layout.PAIR_NUMBERS, blocks)
+            yield Section(title, ("attack", "against", "eps", "on"), layout.PAIR_NUMBERS, blocks)
     for each in layout.published_tables(report, _UNLIKE):
         title = f"{each.title} (ours / the paper's)"
-        yield _Section(title, ("surrogate", "row"), tuple(each.columns), [each.rows])
+        yield Section(title, ("surrogate", "row"), tuple(each.columns), [each.rows])
 
 
 def _lines(report: Report, group: Group, row: Row) -> Iterator[tuple[str, ...]]:

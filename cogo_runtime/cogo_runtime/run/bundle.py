@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import onnx
 import torch
-from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 from torch import Tensor
 
+from cogo_engine.devices import CPU
 from cogo_engine.errors import CogoError
 from cogo_engine.files import atomic_write
-from cogo_engine.onnx_runner import OnnxRunner
+from cogo_engine.graph_runner import GraphRunner
+from cogo_engine.onnx_graph import read_onnx
 from cogo_engine.target import ModelTarget
 from cogo_engine.text import spreadsheet_text
 from cogo_runtime.models.spec import resolve_spec
@@ -35,7 +35,6 @@ from cogo_runtime.run.store import RunStore
 BUNDLE_FORMAT = 1
 
 _HEADER, _TENSORS, _ROWS = "bundle.txt", "tensors.bin", "rows.csv"
-_CPU = torch.device("cpu")
 
 
 @dataclass
@@ -73,6 +72,7 @@ def write_bundle(run: Path, model: str | os.PathLike[str], out: Path, show_progr
     )
     count = len(folders) * manifest.data.images
     _check_room(out, count * sample.nbytes)
+    weight_files = read_onnx(model_file).weight_files
     fields: list[tuple[str, object]] = [
         ("cogo-bundle", BUNDLE_FORMAT),
         ("images", count),
@@ -85,7 +85,7 @@ def write_bundle(run: Path, model: str | os.PathLike[str], out: Path, show_progr
         ("class_offset", target.class_offset),
         ("target", json.dumps(record.model_dump(), separators=(",", ":"))),
         ("model", _sum_file(model_file.parent, model_file.name)),
-        *(("weights", _sum_file(model_file.parent, name)) for name in _weight_files(model_file)),
+        *(("weights", _sum_file(model_file.parent, name)) for name in weight_files),
     ]
 
     tensors, rows = _Summed(_TENSORS), _Summed(_ROWS)
@@ -106,10 +106,10 @@ def write_bundle(run: Path, model: str | os.PathLike[str], out: Path, show_progr
     return model_file
 
 
-def _open(model: str | os.PathLike[str]) -> tuple[Path, ModelTarget, OnnxRunner]:
+def _open(model: str | os.PathLike[str]) -> tuple[Path, ModelTarget, GraphRunner]:
     refuse_prediction_files(model, "target")
     spec = resolve_spec(model) if isinstance(model, str | os.PathLike) else None
-    if spec is None or not spec.is_onnx:
+    if spec is None or not spec.is_graph or spec.is_engine:
         raise CogoError(
             f"{spec.name if spec else type(model).__name__} is not an ONNX file, which is all that "
             "cogo-replay runs. Give the .onnx file that the device will run, or its .toml."
@@ -117,24 +117,13 @@ def _open(model: str | os.PathLike[str]) -> tuple[Path, ModelTarget, OnnxRunner]
     # The device's back end need not exist here.
     target = open_target(spec.model_copy(update={"backend": "auto"}), "onnxruntime", "cpu")
     assert isinstance(target, ModelTarget)
-    assert isinstance(target.runner, OnnxRunner)
+    assert isinstance(target.runner, GraphRunner)
     return Path(spec.model), target, target.runner
 
 
-def _tensors(target: ModelTarget, runner: OnnxRunner, images: Tensor) -> np.ndarray:
-    values = _feed(runner, target.preprocessing(images, _CPU)).numpy()
+def _tensors(target: ModelTarget, runner: GraphRunner, images: Tensor) -> np.ndarray:
+    values = runner.feed(target.preprocessing(images, CPU)).numpy()
     return values.astype(values.dtype.newbyteorder("<"), copy=False)
-
-
-def _feed(runner: OnnxRunner, inputs: Tensor) -> Tensor:
-    arranged = inputs.permute(0, 2, 3, 1) if runner.input.layout == "nhwc" else inputs
-    return arranged.to(runner.input.dtype)
-
-
-def _weight_files(model: Path) -> list[str]:
-    graph = onnx.load(model, load_external_data=False).graph
-    tensors = [*graph.initializer, *(field.t for node in graph.node for field in node.attribute)]
-    return sorted({ExternalDataInfo(t).location for t in tensors if uses_external_data(t)})
 
 
 def _shards(

@@ -16,6 +16,9 @@ _PACKAGES = (
     "onnxscript",
     "onnxruntime",
     "onnxruntime-gpu",
+    "tensorrt-cu13",
+    "tensorrt-cu12",
+    "tensorrt-rtx",
     "numpy",
     "pillow",
 )

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
@@ -14,7 +14,7 @@ from cogo_engine.errors import CogoError
 from cogo_engine.target import Target
 from cogo_runtime.attacks.losses import cross_entropy
 from cogo_runtime.models.classifier import Classifier, adopt_module
-from cogo_runtime.models.spec import ModelSpec, resolve_spec
+from cogo_runtime.models.spec import ModelSpec, listed_models, resolve_spec
 from cogo_runtime.models.targets import adopt_target, open_target
 from cogo_runtime.run.options import Execution
 from cogo_runtime.surrogate.exported import AnySurrogate, open_exported
@@ -43,14 +43,8 @@ def identify(models: object, role: Literal["target"]) -> list[Model]: ...
 @overload
 def identify(models: object, role: Literal["surrogate"]) -> list[Model | EnsembleSpec]: ...
 def identify(models: object, role: str) -> Sequence[Model | EnsembleSpec]:
-    """Reads one model, a list or a name-to-model mapping. Loads no weights, so it fails early."""
-    listed: list[tuple[str | None, object]]
-    if isinstance(models, Mapping):
-        listed = [(str(name), model) for name, model in models.items()]
-    elif isinstance(models, str) or callable(models) or not isinstance(models, Iterable):
-        listed = [(None, models)]
-    else:
-        listed = [(None, model) for model in models]
+    """Loads no weights, so it fails early."""
+    listed = listed_models(models)
     if not listed:
         raise CogoError(f"No {role} was given. Name at least one, such as vit_small_patch16_224.")
     uses: Counter[str] = Counter()

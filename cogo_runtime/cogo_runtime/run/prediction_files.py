@@ -1,7 +1,7 @@
 """Tells files of predictions from the models among a user's targets."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +9,7 @@ from pydantic import Field
 
 from cogo_engine.errors import CogoError
 from cogo_engine.target import Family
+from cogo_runtime.models.spec import listed_models
 from cogo_runtime.settings import AnyCase, Settings, read_toml
 
 # Workbooks cannot be read, but are listed so that the message says to save them as CSV.
@@ -27,7 +28,7 @@ class PredictionFile(Settings):
 def split_prediction_files(targets: object) -> tuple[list[PredictionFile], object]:
     """The files, and the other targets in a form that `identify` takes."""
     files, others = [], []
-    for name, target in _listed(targets):
+    for name, target in listed_models(targets):
         if file := _as_file(target):
             files.append(file.model_copy(update={"name": name}) if name else file)
         else:
@@ -37,7 +38,9 @@ def split_prediction_files(targets: object) -> tuple[list[PredictionFile], objec
 
 def refuse_prediction_files(models: object, role: str) -> None:
     # An iterator can be read only once, and that is left to `identify`.
-    listed = _listed(models) if isinstance(models, list | tuple | Mapping) else [(None, models)]
+    listed = (
+        listed_models(models) if isinstance(models, list | tuple | Mapping) else [(None, models)]
+    )
     for file in filter(None, (_as_file(model) for _, model in listed)):
         if role == "surrogate":
             raise CogoError(
@@ -48,14 +51,6 @@ def refuse_prediction_files(models: object, role: str) -> None:
             f"{file.model} is a table, and this needs a model to run. Predictions for a finished "
             f"run's images are imported with 'cogo score RUN --target {file.model}'."
         )
-
-
-def _listed(models: object) -> list[tuple[str | None, object]]:
-    if isinstance(models, Mapping):
-        return [(str(name), model) for name, model in models.items()]
-    if isinstance(models, str) or callable(models) or not isinstance(models, Iterable):
-        return [(None, models)]
-    return [(None, model) for model in models]
 
 
 def _as_file(reference: object) -> PredictionFile | None:

@@ -18,7 +18,9 @@ class _TimedError(Exception):
     """Ends an attack once enough of it has been seen."""
 
 
-def seconds_per_pass(attack: Attack, surrogate: AnySurrogate, image: Tensor, batch_size: int) -> float:
+def seconds_per_pass(
+    attack: Attack, surrogate: AnySurrogate, image: Tensor, batch_size: int
+) -> float:
     """Runs the real loop on a full batch of copies of `image`, for half a second or one pass."""
     images = image.repeat(max(1, batch_size // attack.samples), 1, 1, 1)
     labels = torch.zeros(len(images), dtype=torch.int64)

@@ -12,6 +12,7 @@ from cogo_runtime.attacks.loop import attack_images
 from cogo_runtime.attacks.method import Attack
 from cogo_runtime.data.folder import ImageFolder
 from cogo_runtime.progress import progress_bar
+from cogo_runtime.run.first_use import check_first_use
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
 from cogo_runtime.run.store import RunStore
 from cogo_runtime.surrogate.exported import AnySurrogate
@@ -109,6 +110,7 @@ class ShardWork:
 
         read = self._store.read_adversarial if adversarial else self._store.read_clean
         total = sum(self._count([shard]) * len(names) for (_, shard), names in work.items())
+        checked: set[tuple[str, bool]] = set()
         description = "Scoring" if adversarial else "Scoring clean images"
         with progress_bar(description, total, "image", self._show_progress) as bar:
             for (key, shard), waiting in work.items():
@@ -116,7 +118,13 @@ class ShardWork:
                     continue
                 pixels = torch.from_numpy(read(self._manifest, sets[key], shard))
                 files = self._names[self._shards[shard]]
+                is_attacked = adversarial and sets[key].gradient_passes > 0
                 for name in sorted(waiting):
+                    if (name, is_attacked) not in checked:
+                        checked.add((name, is_attacked))
+                        check_first_use(
+                            targets[name], pixels, records[name].batch_size, is_attacked
+                        )
                     batches = pixels.split(records[name].batch_size)
                     classes = torch.cat([targets[name](x).argmax(1) for x in batches]).numpy()
                     self._store.write_predictions(

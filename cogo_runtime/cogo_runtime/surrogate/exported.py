@@ -77,7 +77,9 @@ def open_exported(
             f"{spec.name} gives no gradients, so it can only be a target. Choose a timm ViT as the "
             "surrogate, such as vit_small_patch16_224, or a file from 'cogo export surrogate'."
         )
-    spec.refuse(ModelSpec.model_fields.keys() - {"model", "name", "backend"}, "an exported surrogate")
+    spec.refuse(
+        ModelSpec.model_fields.keys() - {"model", "name", "backend"}, "an exported surrogate"
+    )
     if precision not in ("auto", "fp32"):
         raise CogoError(
             f"{spec.name} is an fp32 graph, so it cannot run in {precision}. Remove --precision."

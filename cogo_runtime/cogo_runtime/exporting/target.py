@@ -1,0 +1,135 @@
+"""Exports a classifier with its preprocessing and classes."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cogo_engine import onnx_session
+from cogo_engine.devices import CPU
+from cogo_engine.errors import CogoError, brief
+from cogo_engine.graph_runner import GraphRunner
+from cogo_engine.onnx_graph import Precision
+from cogo_engine.parity import check_parity, probe_images
+from cogo_engine.target import ModelTarget
+from cogo_engine.torch_runner import TorchRunner
+from cogo_export.forward import export_forward
+from cogo_export.quantise import quantise
+from cogo_runtime.data.folder import find_images
+from cogo_runtime.data.images import load_image
+from cogo_runtime.exporting.output import check_output, staged_onnx
+from cogo_runtime.models.class_names import class_names
+from cogo_runtime.models.classifier import Classifier
+from cogo_runtime.models.metadata import TargetMetadata
+from cogo_runtime.models.spec import ModelSpec
+from cogo_runtime.models.targets import as_target
+from cogo_runtime.progress import progress_bar
+from cogo_runtime.run.checks import check_target
+
+log = logging.getLogger("cogo")
+
+CALIBRATION_IMAGES = 64
+_CHECKED_IMAGES = 32
+_BATCH = 4
+
+
+def check_request(out: Path, precision: Precision, data: Path | None, images: int | None) -> None:
+    """What can be refused before any weights are loaded."""
+    if precision == "int8" and data is None:
+        raise CogoError("int8 is calibrated on images like those that it will see. Add --data DIR.")
+    if images is not None and precision != "int8":
+        raise CogoError(f"{precision} needs no calibration. Remove --calibration-images.")
+    check_output(out, (".onnx",))
+    onnx_session.require(CPU)  # for the check
+
+
+def write_target(
+    model: Classifier,
+    spec: ModelSpec,
+    out: Path,
+    precision: Precision,
+    data: Path | None,
+    calibration_images: int | None,
+    show_progress: bool,
+) -> None:
+    eager = as_target(model, TorchRunner(model.module, CPU), spec)
+    size = model.preprocessing.size
+    check_target(eager, model.name, 0, size, labelled=False)
+    files = [data / name for name in find_images(data)] if data else []
+    calibration = _spread(files, calibration_images or CALIBRATION_IMAGES)
+    unseen = sorted({*files} - {*calibration}) if precision == "int8" else files
+    checked = _spread(unseen if len(unseen) >= _CHECKED_IMAGES else files, _CHECKED_IMAGES)
+    images = _load(checked, size) if checked else probe_images(3, size)
+
+    log.info("Exporting %s in %s", model.name, precision)
+    try:
+        graph = export_forward(model.module, model.preprocessing.shape, half=precision == "fp16")
+    except Exception as error:
+        raise CogoError(
+            f"{model.name} cannot be exported: {brief(error)}. Score it with --backend torch."
+        ) from error
+    if precision == "int8" and not quantise(graph, _batches(calibration, model, show_progress)):
+        raise CogoError(f"{model.name} has no layer that int8 applies to. Export it in fp32.")
+
+    with staged_onnx(graph, _describe(model, eager), out) as saved:
+        try:
+            runner = GraphRunner(onnx_session.OnnxSession(saved, CPU), "nchw")
+            exported = replace(eager, runner=runner, precision=precision)
+            _check(exported, eager, images, are_real=bool(checked))
+        except CogoError as error:
+            raise CogoError(
+                f"The {precision} graph of {model.name} failed its check, so nothing was written: "
+                f"{brief(error)}. Choose a wider --precision, or score it with --backend torch."
+            ) from error
+
+
+def _spread(files: list[Path], count: int) -> list[Path]:
+    """Evenly, since the first by name may all be of one class."""
+    return [files[n * len(files) // count] for n in range(count)] if len(files) > count else files
+
+
+def _load(files: list[Path], size: tuple[int, int]) -> Tensor:
+    return torch.from_numpy(np.stack([load_image(file, size) for file in files]))
+
+
+def _batches(files: list[Path], model: Classifier, show_progress: bool) -> Iterator[Tensor]:
+    with progress_bar("Calibrating", len(files), "image", show_progress) as bar:
+        for file in files:
+            yield model.preprocessing(_load([file], model.preprocessing.size), CPU)
+            bar.update(1)
+
+
+def _check(exported: ModelTarget, eager: ModelTarget, images: Tensor, are_real: bool) -> None:
+    if exported.precision == "fp32" or not are_real:
+        check_parity(exported, eager, images, batches=[1, 3] if len(images) <= 3 else [_BATCH])
+        log.info("It answers as PyTorch does on %d test images", len(images))
+        return
+    # A narrower type is meant to round, so only a graph that has lost the model is refused.
+    ours, theirs = (
+        torch.cat([target(part).argmax(1) for part in images.split(_BATCH)])
+        for target in (exported, eager)
+    )
+    same = int((ours == theirs).sum())
+    agreement = f"it gives the float model's class for {same} of {len(images)} images"
+    if same < len(images) / 2:
+        raise CogoError(agreement)
+    log.info("In %s %s; 'cogo parity' compares them under attack", exported.precision, agreement)
+
+
+def _describe(model: Classifier, eager: ModelTarget) -> TargetMetadata:
+    settings: dict[str, Any] = asdict(model.preprocessing)
+    settings |= {"layout": "nchw", "class_offset": eager.class_offset, "family": eager.family}
+    classes = eager(probe_images(1, model.preprocessing.size)).shape[1]
+    names = class_names(model.module, classes + eager.class_offset)
+    return TargetMetadata(
+        settings=settings,
+        model=Path(model.name).name,
+        classes=classes,
+        class_names=names and names[eager.class_offset :],
+        unordered_hash=eager.unordered_hash,
+    )
