@@ -3,12 +3,16 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib import import_module
 
 import pytest
 import torch
 from hypothesis import settings
 
+import tensorrt_double
+from cogo_engine import tensorrt_library, tensorrt_session
 from cogo_runtime.cli.main import main
+from cogo_runtime.run import first_use
 from support import CLASSES, SHARED_DATA, save_checkpoint, tiny_vit, write_folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
@@ -45,6 +49,30 @@ def target_folder(tmp_path_factory):
 @pytest.fixture
 def data(tmp_path):
     return write_folder(tmp_path / "data", labels=[index % CLASSES for index in range(6)])
+
+
+@pytest.fixture
+def install_double(monkeypatch, tmp_path):
+    """Puts the TensorRT double in place for a device, with an empty cache of engines."""
+
+    def install(device):
+        library = tensorrt_double.make_library(torch.device(device))
+        monkeypatch.setitem(sys.modules, "tensorrt", library)
+        for module in (tensorrt_session, first_use):
+            monkeypatch.setattr(module, "cache_directory", lambda: tmp_path / "cache")
+        if device == "cpu":
+            monkeypatch.setattr(tensorrt_library, "require", lambda _: tensorrt_library.load())
+            monkeypatch.setattr(torch.cpu.Stream, "cuda_stream", 0, raising=False)
+        return library
+
+    return install
+
+
+@pytest.fixture
+def rtx(monkeypatch):
+    """The real TensorRT-RTX, which builds engines without a GPU. CI must have it."""
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    return (import_module if os.environ.get("CI") else pytest.importorskip)("tensorrt_rtx")
 
 
 @dataclass

@@ -31,13 +31,13 @@ def tiny_vit(name="vit_tiny_patch16_224", seed=0, **overrides):
     return model.eval()
 
 
-def make_surrogate(model, dtype=torch.float32, device=CPU):
-    return Surrogate(adopt_module(model, "tiny"), device, dtype)
+def make_surrogate(model, dtype=torch.float32, device=CPU, size=None):
+    return Surrogate(adopt_module(model, "tiny", size), device, dtype)
 
 
-def save_checkpoint(model, folder):
+def save_checkpoint(model, folder, **config):
     folder.mkdir(parents=True, exist_ok=True)
-    save_for_hf(model, folder, safe_serialization=True)
+    save_for_hf(model, folder, config or None, safe_serialization=True)
     return folder
 
 
@@ -67,6 +67,14 @@ def normalise(model, images):
         for key in ("mean", "std")
     )
     return (images - mean) / std
+
+
+def plain_timm_scores(folder, pixels, crop=1.0):
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+    config = timm.data.resolve_model_data_config(model) | {"crop_pct": crop}
+    transform = timm.data.create_transform(**config)
+    inputs = [transform(Image.fromarray(image.permute(1, 2, 0).numpy())) for image in pixels]
+    return model(torch.stack(inputs)).detach().double()
 
 
 def relative_error(actual, expected):

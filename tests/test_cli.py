@@ -97,7 +97,7 @@ def test_an_experiment_file_is_the_same_run(
         ({"surrogate": "vit_smal_patch16_224"}, "Unknown model", "vit_small_patch16_224"),
         ({"target": "resnet_18"}, "Unknown model", "resnet18"),
         ({"target": "absent.onnx"}, "absent.onnx: no such model", "path"),
-        ({"backend": "tensorrt"}, "backend = 'tensorrt'", "onnxruntime"),
+        ({"backend": "openvino"}, "backend = 'openvino'", "onnxruntime"),
         ({"batch-size": "big"}, "batch_size = 'big'", "integer"),
         ({"limit": 0}, "limit = 0", "1"),
         ({"skip": 6}, "leaves none", "Lower"),

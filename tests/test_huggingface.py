@@ -126,7 +126,7 @@ def test_a_python_object_finds_its_processor_and_is_left_as_it_was(folder):
     model = plain_model(folder).train()
     opened = adopt_target(model, "mine", "auto", "cpu")
     assert_scores(opened(PIXELS), plain_scores(folder))
-    assert opened.describe() | {"backend": "torch"} == {
+    assert opened.describe() | {"backend": "torch", "precision": "fp32"} == {
         key: value for key, value in target(folder).describe().items() if key != "preprocessing"
     }
     assert adopt_module(model, "mine").preprocessing.mean == (0.4, 0.5, 0.3)

@@ -1,22 +1,15 @@
-"""Targets on every back end, the export cache, and users' model files."""
+"""Targets: the export cache, and users' model files."""
 
 import shutil
-import sys
 from functools import partial
 
-import numpy as np
-import onnx
 import pytest
 import safetensors.torch
 import timm
 import torch
-from onnx import TensorProto, helper, numpy_helper
-from PIL import Image
 
-from cogo_engine import onnx_session
 from cogo_engine.errors import CogoError
 from cogo_engine.hashing import hash_values, hash_weights
-from cogo_engine.onnx_graph import read_onnx
 from cogo_engine.target import scores_key
 from cogo_engine.torch_runner import TorchRunner
 from cogo_export import cache
@@ -24,33 +17,12 @@ from cogo_runtime.models.family import family_of
 from cogo_runtime.models.spec import resolve_spec
 from cogo_runtime.models.targets import adopt_target, open_target
 from cogo_runtime.models.timm_names import pinned_name
-from support import CLASSES, CPU, make_images, save_checkpoint, tiny_vit
-
-PIXELS = make_images(7)
-WEIGHTS = np.random.default_rng(0).normal(size=(3, 32, 32, CLASSES)).astype(np.float32) / 50
-MEAN, STD = np.float32([0.4, 0.5, 0.3]), np.float32([0.2, 0.3, 0.25])
-STATISTICS = "mean = [0.4, 0.5, 0.3]\nstd = [0.2, 0.3, 0.25]\n"
+from graphs import PIXELS, STATISTICS, normalised, write_linear_onnx, write_toml
+from support import CPU, plain_timm_scores, save_checkpoint, tiny_vit
 
 
 def target(reference, backend="auto"):
     return open_target(resolve_spec(reference), backend, "cpu")
-
-
-def plain_timm_scores(folder, pixels, crop=1.0):
-    model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
-    config = timm.data.resolve_model_data_config(model) | {"crop_pct": crop}
-    transform = timm.data.create_transform(**config)
-    inputs = [transform(Image.fromarray(image.permute(1, 2, 0).numpy())) for image in pixels]
-    return model(torch.stack(inputs)).detach().double()
-
-
-@pytest.mark.parametrize("backend", ["torch", "onnxruntime"])
-@pytest.mark.parametrize("batch", [1, 4, 7])
-def test_a_checkpoint_scores_as_plain_timm_does(backend, batch, target_folder):
-    opened = target(target_folder, backend)
-    assert opened.describe()["backend"] == backend
-    scores = torch.cat([opened(part) for part in PIXELS.split(batch)])
-    torch.testing.assert_close(scores, plain_timm_scores(target_folder, PIXELS), atol=1e-4, rtol=0)
 
 
 def test_a_toml_can_ask_for_timms_centre_crop(target_folder, tmp_path):
@@ -116,93 +88,6 @@ def test_equal_weights_in_another_architecture_have_another_fingerprint(tmp_path
     assert first.fingerprint != second.fingerprint
 
 
-def test_without_onnx_runtime_only_auto_chooses_torch(target_folder, monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert target(target_folder).describe()["backend"] == "torch"
-    with pytest.raises(CogoError, match="pip install onnxruntime"):
-        target(target_folder, "onnxruntime")
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA would start")
-def test_a_provider_that_does_not_start_is_an_error(tmp_path, monkeypatch):
-    path, cuda = write_linear_onnx(tmp_path), torch.device("cuda", 0)
-    with pytest.raises(CogoError, match="CUDAExecutionProvider"):
-        onnx_session.OnnxSession(read_onnx(path), cuda)
-
-    runtime = onnx_session.require(CPU)
-    session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    monkeypatch.setattr(runtime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
-    monkeypatch.setattr(runtime, "InferenceSession", lambda *args, **options: session)
-    with pytest.raises(CogoError, match="CUDAExecutionProvider"):
-        onnx_session.OnnxSession(read_onnx(path), cuda)
-
-
-def normalised(pixels):
-    return (pixels.numpy() / np.float32(255) - MEAN[:, None, None]) / STD[:, None, None]
-
-
-def write_toml(folder, text):
-    (folder / "target.toml").write_text(text)
-    return folder / "target.toml"
-
-
-def write_linear_onnx(
-    folder, nhwc=False, bgr=False, raw=False, batch="n", background=False, outputs=1, **saving
-):
-    """One linear classifier, under a choice of conventions."""
-    weights, bias = WEIGHTS, np.zeros(CLASSES, np.float32)
-    if raw:
-        bias = -np.einsum("c,chwk->k", MEAN / STD, weights)
-        weights = weights / (255 * STD[:, None, None, None])
-    weights = weights[::-1] if bgr else weights
-    weights = weights.transpose(1, 2, 0, 3) if nhwc else weights
-    shape, weights = [batch, *weights.shape[:3]], weights.reshape(-1, CLASSES)
-    if background:
-        weights, bias = np.pad(weights, ((0, 0), (1, 0))), np.pad(bias, (1, 0))
-    graph = helper.make_graph(
-        [
-            helper.make_node("Cast", ["image"], ["floats"], to=TensorProto.FLOAT),
-            helper.make_node("Flatten", ["floats"], ["flat"]),
-            helper.make_node("Gemm", ["flat", "weights", "bias"], ["scores"]),
-        ],
-        "linear",
-        [
-            helper.make_tensor_value_info(
-                "image", TensorProto.UINT8 if raw else TensorProto.FLOAT, shape
-            )
-        ],
-        [
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
-            for name in ["flat", "scores"][-outputs:]
-        ],
-        [numpy_helper.from_array(weights, "weights"), numpy_helper.from_array(bias, "bias")],
-    )
-    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
-    onnx.save(model, folder / "linear.onnx", **saving)
-    return folder / "linear.onnx"
-
-
-@pytest.mark.parametrize(
-    ("convention", "settings"),
-    [
-        ({}, STATISTICS),
-        ({"nhwc": True}, STATISTICS),
-        ({"batch": 1}, STATISTICS),
-        ({"batch": 4}, STATISTICS),
-        ({"background": True}, STATISTICS + "class_offset = 1"),
-        ({"outputs": 2}, STATISTICS + "output = 'scores'"),
-        ({"raw": True, "nhwc": True}, ""),
-        ({"bgr": True}, "Channels = 'BGR'\nmean = [0.3, 0.5, 0.4]\nstd = [0.25, 0.3, 0.2]"),
-        ({}, "pixel-range = 255\nmean = [102, 127.5, 76.5]\nstd = [51, 76.5, 63.75]"),
-    ],
-)
-def test_one_network_scores_the_same_under_every_convention(convention, settings, tmp_path):
-    write_linear_onnx(tmp_path, **convention)
-    scores = target(write_toml(tmp_path, f"model = 'linear.onnx'\n{settings}"))(PIXELS)
-    expected = np.einsum("nchw,chwk->nk", normalised(PIXELS), WEIGHTS)
-    np.testing.assert_allclose(scores, expected, atol=1e-3)
-
-
 def test_an_onnx_file_finds_its_toml_and_is_never_guessed_at(tmp_path):
     path = write_linear_onnx(tmp_path)
     with pytest.raises(CogoError, match=r"(?s)does not say how.*linear\.toml.*mean ="):
@@ -219,6 +104,9 @@ def test_external_weights_are_part_of_the_fingerprint(tmp_path):
     weights = tmp_path / "weights.bin"
     weights.write_bytes(bytes(weights.stat().st_size))
     assert target(tmp_path / "linear.onnx").fingerprint != before
+    weights.unlink()
+    with pytest.raises(CogoError, match=r"weights are in 'weights\.bin'"):
+        target(tmp_path / "linear.onnx")
 
 
 @pytest.mark.parametrize(
@@ -235,6 +123,8 @@ def test_external_weights_are_part_of_the_fingerprint(tmp_path):
         ({}, STATISTICS + "architecture = 'resnet18'", "does not apply"),
         ({}, "mean = 0,5", "not valid TOML"),
         ({"raw": True}, STATISTICS, "uint8 pixels"),
+        ({"ending": "class"}, STATISTICS, "classes or a table, not scores"),
+        ({"free_size": True}, STATISTICS, "no fixed size"),
         ({"outputs": 2}, STATISTICS, "holds the class scores"),
     ],
 )
@@ -311,7 +201,7 @@ def test_stating_a_family_keeps_stored_scores(target_folder, tmp_path):
     stated = target(toml, "torch")
     description = stated.describe()
     assert (derived.describe()["family"], description.pop("family")) == ("vit", "defended")
-    del description["unordered_hash"]
+    del description["unordered_hash"], description["precision"]
     assert scores_key(stated) == scores_key(derived) == hash_values(stated.fingerprint, description)
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from onnx_ir.passes import common as passes
+from onnxscript.optimizer import fold_constants
 from torch import Tensor, nn
 
 # Later opsets fuse attention into an operator that TensorRT cannot build in fp32.
@@ -17,10 +18,21 @@ OPSET = 20
 # An example batch of 1, or one equal to the channel count, silently fixes the batch axis.
 TRACED_BATCH = 2
 _MAX_EMBEDDED_BYTES = 1900 << 20  # protobuf holds 2 GiB
+_TIDY = ir.passes.Sequential(
+    passes.RemoveUnusedNodesPass(),
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+    passes.DeduplicateInitializersPass(),
+    passes.CommonSubexpressionEliminationPass(),
+)
 
 
-def to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> ir.Model:
-    """Every input and output gets one free batch axis."""
+def to_onnx(
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], fuse: bool = True
+) -> ir.Model:
+    """Every input and output gets one free batch axis.
+
+    `fuse` folds batch norms into convolutions and the like, in time quadratic in the graph's size.
+    """
     shapes, batch = torch.export.ShapesCollection(), torch.export.Dim("batch")
     for tensor in inputs.values():
         shapes[tensor] = {0: batch}
@@ -34,14 +46,18 @@ def to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[s
             dynamic_shapes=shapes.dynamic_shapes(module, arguments),
             opset_version=OPSET,
             dynamo=True,
+            optimize=fuse,
             verbose=False,
         )
-    model: ir.Model = program.model
+        model: ir.Model = program.model
+        if not fuse:
+            fold_constants(model)
+            _TIDY(model)
     for value in model.graph.inputs:
         if value.shape is None or value.shape.is_static(0):
             raise RuntimeError(f"the model's code fixes the batch size of '{value.name}'")
     # Each node would carry a stack trace, with the paths of this machine.
-    ClearMetadataAndDocStringPass()(model)
+    passes.ClearMetadataAndDocStringPass()(model)
     return model
 
 

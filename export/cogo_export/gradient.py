@@ -34,7 +34,7 @@ def export_gradient(
     )
     with quiet_exporter(), sdpa_kernel(SDPBackend.MATH):
         recorded = record(list(inputs.values()))
-    return to_onnx(_Positional(recorded).eval(), inputs, outputs)
+    return to_onnx(_Positional(recorded).eval(), inputs, outputs, fuse=False)
 
 
 class _Positional(torch.nn.Module):

@@ -12,7 +12,9 @@ from torch import Tensor, nn
 _TYPICAL_ROWS = 2048
 
 
-def tune(model: nn.Module, device: torch.device, dtype: torch.dtype, portable: bool) -> None:
+def tune(
+    model: nn.Module, device: torch.device, dtype: torch.dtype, portable: bool = False
+) -> None:
     """Rewrites a frozen model in place, for passes in `dtype` on `device`.
 
     A `portable` one keeps to operators that ONNX has.
