@@ -6,12 +6,21 @@ from PIL import Image
 
 from cogo_engine.errors import CogoError
 from cogo_runtime.data import images, table
-from cogo_runtime.data.folder import open_folder
-from cogo_runtime.data.images import load_image
-from cogo_runtime.data.labels import read_goals, read_labels
+from cogo_runtime.data.images import load_picture
+from opened_data import OnlyClasses, open_data, write_images
 from support import SHARED_DATA, make_images, write_folder
 
 NAMES = ["a.png", "sub/é b.png"]
+
+
+def labelled(root, content, names=NAMES, file="labels.csv", **options):
+    write_images(root, names)
+    (root / file).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return open_data(root, root / file, **options)
+
+
+def load_image(path, size):
+    return load_picture(str(path), size)[1]
 
 
 @pytest.mark.parametrize(
@@ -25,21 +34,86 @@ NAMES = ["a.png", "sub/é b.png"]
         'sep=;\n"filename";"label"\n"./a.png";"3"\n"sub/é b.png";"65"\n',
         ",filename,label,synset\n0,a.JPEG,3,n1\n1,sub/é b,65,n2\n2,absent.png,1,n3\n",
         "filename, label\n A.PNG , 3\nfilename, label\nsub/é b.png, 65\nsub/é b.png, 65\n",
+        "a.JPEG 3\r\n\r\nsub/é b.JPEG  65 \r\n",
+        "Validation labels\n\na 3\né b 65\n",
+        "\ufeffa.png;3\nsub/é b.png;65,0\n",
+        "ImageId TrueLabel\na 4\nsub/é b 66\n",
+        "ImageId,PredictionString\na,n01491361 1 2 3 4 n01491361 5 6 7 8 \né b,n01751748 1 2 3 4\n",
+        "filename,class_name\na.png,Tiger_Shark\nsub/é b.png,sea snake\n",
     ],
 )
 def test_label_files_as_people_save_them(text, tmp_path):
-    (tmp_path / "labels.csv").write_bytes(text.encode())
-    assert read_labels(tmp_path / "labels.csv", NAMES) == [3, 65]
+    assert labelled(tmp_path, text).labels == [3, 65]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a.JPEG": 3, "sub/é b": 65.0}',
+        '{"a.png": {"class_name": "crane", "class_id": 3}, "é b": {"class_id": "65"}}',
+        '\ufeff[{"File": "a.png", "Label": "tiger shark"}, {"Label": 65, "File": "sub/é b.png"}]',
+        '[["a.png", 3], ["sub/é b.png", "n01751748"]]',
+    ],
+)
+def test_json_label_files(text, tmp_path):
+    assert labelled(tmp_path, text, file="labels.json").labels == [3, 65]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"a.png": 3, "a.png": 4}', "items 1 and 2"),
+        ('{"a.png": [3, 4]}', "item 1"),
+        ('{"a.png": {"score": 3}}', "does not give images their classes"),
+        ("[3]", "in which order"),
+        ('{"a.png": 3', "not valid JSON"),
+    ],
+)
+def test_unclear_json_is_refused(text, message, tmp_path):
+    with pytest.raises(CogoError, match=rf"labels\.json.*{message}"):
+        labelled(tmp_path, text, ["a.png"], "labels.json")
+
+
+def test_the_nips_columns_count_from_one(tmp_path):
+    text = "ImageId,URL,TrueLabel,TargetClass\na,,4,1000\n"
+    images = labelled(tmp_path, text, ["a.png"], with_goals=True)
+    assert (images.labels, images.listed_goals) == ([3], [999])
+    with pytest.raises(CogoError, match="--label-base 0 or --label-base 1"):
+        labelled(tmp_path, text, ["a.png"], models=[OnlyClasses(1001)])
+
+
+@pytest.mark.parametrize(
+    ("text", "base", "label"),
+    [
+        ("ImageId,TrueLabel\na,0\n", 0, 0),
+        ("filename,TrueLabel\na,4\n", 1, 3),
+        ("filename,label\na,1000\n", 1, 999),
+        ("filename,label\na,4\nabsent,1000\n", 1, 3),
+    ],
+)
+def test_label_base_settles_a_doubtful_file(text, base, label, tmp_path):
+    with pytest.raises(CogoError, match=f"--label-base {base}"):
+        labelled(tmp_path, text, ["a.png"])
+    assert labelled(tmp_path, text, ["a.png"], label_base=base).labels == [label]
+
+
+def test_a_bare_name_does_not_label_namesakes_in_different_folders(tmp_path):
+    names = ["x/a.png", "y/a.png"]
+    assert labelled(tmp_path, "y/a.jpg 2\nx/a.jpg 1\n", names).labels == [1, 2]
+    with pytest.raises(CogoError, match=r"no row for the image 'x/a\.png'"):
+        labelled(tmp_path, "a.png 1\n", names, limit=1)
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"a.png,3\n", "no header"),
+        (b"a.png,3,4\n", "no header"),
+        (b"image,prediction\na.png,3\n", "no header"),
+        (b"3\n", "in which order"),
         (b"", "no header"),
-        (b"ImageId,TrueLabel\na,3\n", "no header"),
+        (b"ImageId,PredictionString\na,n01491361 1 2 3 4 n01751748 5 6 7 8\n", "line 2"),
         (b"filename,label\nb.png,3\n", "no row for the image 'a.png'"),
-        (b"filename,label\na.png,cat\n", "line 2"),
+        (b"filename,label\na.png,kitten\n", "line 2.*not a class of"),
         (b"filename,label\n\na.png,-1\n", "line 3"),
         (b"filename,label\na.png,1.5\n", "line 2"),
         (b"filename,label\na.png,1.000\n", "line 2"),
@@ -54,24 +128,22 @@ def test_label_files_as_people_save_them(text, tmp_path):
     ],
 )
 def test_unclear_label_files_are_refused(content, message, tmp_path):
-    (tmp_path / "labels.csv").write_bytes(content)
     with pytest.raises(CogoError, match=rf"labels\.csv.*{message}"):
-        read_labels(tmp_path / "labels.csv", ["a.png"])
+        labelled(tmp_path, content, ["a.png"])
 
 
 def test_a_row_for_one_image_does_not_label_its_namesake(tmp_path):
-    (tmp_path / "labels.csv").write_text("filename,label\na.png,1\n")
     with pytest.raises(CogoError, match=r"no row for the image 'a\.jpg'"):
-        read_labels(tmp_path / "labels.csv", ["a.jpg"], others=["a.png"])
+        labelled(tmp_path, "filename,label\na.png,1\n", ["a.jpg", "a.png"], limit=1)
 
 
 def test_input_past_a_limit_is_refused(data, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 1000)
     with pytest.raises(CogoError, match="over 1,000 pixels"):
-        open_folder(data)
+        open_data(data)
     monkeypatch.setattr(table, "MAX_TABLE_BYTES", 10)
     with pytest.raises(CogoError, match="Keep only the rows"):
-        open_folder(data)
+        open_data(data)
 
 
 def test_images_are_taken_by_name_and_stray_files_ignored(tmp_path):
@@ -81,8 +153,8 @@ def test_images_are_taken_by_name_and_stray_files_ignored(tmp_path):
     for stray in (".DS_Store", "._001.png", "notes.txt"):
         (root / stray).write_text("not an image")
     (root / "loop").symlink_to(root)
-    assert open_folder(root).names == ["000.PNG", "001.png", "002.png", "003.png"]
-    part = open_folder(root, skip=1, limit=2)
+    assert open_data(root).names == ["000.PNG", "001.png", "002.png", "003.png"]
+    part = open_data(root, skip=1, limit=2)
     assert (part.names, part.labels) == (["001.png", "002.png"], [6, 7])
 
 
@@ -125,19 +197,39 @@ def test_images_load_as_a_viewer_shows_them(tmp_path):
 
 @pytest.mark.real
 def test_odd_images_from_other_tools():
-    folder = open_folder(SHARED_DATA / "odd-images")
+    folder = open_data(SHARED_DATA / "odd-images")
     loaded = dict(zip(folder.names, folder.load(slice(None), (64, 64)).astype(int), strict=True))
-    assert len(loaded) == len(list(folder.root.iterdir()))
+    assert len(loaded) == len(list((SHARED_DATA / "odd-images").iterdir()))
     assert np.abs(loaded["Landscape_6.jpg"] - loaded["Landscape_1.jpg"]).mean() < 5
     assert loaded["basn0g16.png"].mean() < 200
 
 
 @pytest.mark.real
-def test_label_files_from_other_tools():
-    root, files = SHARED_DATA / "imagenet-320", SHARED_DATA / "label-files"
-    assert open_folder(root, files / "ilsvrc_1000.csv").labels == open_folder(root).labels
+@pytest.mark.parametrize("file", ["ilsvrc_1000.csv", "nips17_shape.csv", "tgr_shape.json"])
+def test_label_files_from_other_tools(file):
+    root = SHARED_DATA / "imagenet-320"
+    given = open_data(root, SHARED_DATA / "label-files" / file, limit=20)
+    assert given.labels == open_data(root, limit=20).labels
 
-    targeted = files / "transferattack_targeted_labels.csv"
-    names, labels, goals = np.loadtxt(targeted, str, delimiter=",", skiprows=1, unpack=True)
-    assert read_labels(targeted, names) == list(map(int, labels))
-    assert read_goals(targeted, names) == list(map(int, goals))
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("file", "expected"),
+    [
+        ("caffe_val.txt", {1: 65, 2: 970}),
+        ("LOC_val_solution.csv", {8726: 278, 26161: 241}),
+        ("transferattack_labels.csv", {18317: 0, 45761: 1}),
+    ],
+)
+def test_label_files_for_other_images(file, expected, tmp_path):
+    write_images(tmp_path, [f"ILSVRC2012_val_{number:08}.png" for number in expected])
+    given = open_data(tmp_path, SHARED_DATA / "label-files" / file)
+    assert given.labels == list(expected.values())
+
+
+@pytest.mark.real
+def test_transferattacks_goals(tmp_path):
+    file = SHARED_DATA / "label-files" / "transferattack_targeted_labels.csv"
+    name, label, goal = file.read_text().splitlines()[1].split(",")
+    given = open_data(write_images(tmp_path, [name]), file, with_goals=True)
+    assert (given.labels, given.listed_goals) == ([int(label)], [int(goal)])

@@ -14,11 +14,11 @@ from PIL import Image
 
 from cogo_engine.errors import CogoError
 from cogo_runtime.attacks.losses import cross_entropy
-from cogo_runtime.data.folder import open_folder
 from cogo_runtime.models.classifier import adopt_module, load_classifier
 from cogo_runtime.models.spec import resolve_spec
 from cogo_runtime.models.targets import adopt_target, open_target
 from cogo_runtime.surrogate.loading import load_surrogate
+from opened_data import open_data
 from support import CLASSES, CPU, SHARED_DATA, make_images, relative_error
 
 PIXELS = make_images(3, (40, 40))
@@ -236,7 +236,7 @@ def test_without_transformers_the_error_says_what_to_install(folder, monkeypatch
     ("name", "crop"), [("google/vit-base-patch16-224", 1), ("microsoft/resnet-50", 0.875)]
 )
 def test_hub_models_score_photographs_as_plain_transformers_does(name, crop, tmp_path):
-    images = open_folder(SHARED_DATA / "imagenet-320", limit=2)
+    images = open_data(SHARED_DATA / "imagenet-320", limit=2)
     pixels = torch.from_numpy(images.load(slice(None), (240, 240)))
     (tmp_path / "target.toml").write_text(f"model = '{name}'\ncrop = {crop}")
     assert_scores(target(tmp_path / "target.toml")(pixels), plain_scores(name, pixels))

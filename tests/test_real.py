@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 import cogo_runtime
-from cogo_runtime.data.folder import open_folder
+from opened_data import open_data
 from support import SHARED_DATA
 
 pytestmark = pytest.mark.real
@@ -27,7 +27,7 @@ def test_cogo_fools_its_surrogate_and_transfers_where_noise_does_not():
 
 @pytest.mark.parametrize("method", ["mim:steps=3", "cogo:steps=2,samples=3"])
 def test_an_image_gets_the_same_bytes_in_any_company(method):
-    folder = open_folder(IMAGES, limit=5)
+    folder = open_data(IMAGES, limit=5)
     pixels = torch.from_numpy(folder.load(slice(None), (224, 224)))
     first, second = (
         cogo_runtime.attack(pixels[order], None, VIT_S, method, batch_size=9)[order.index(0)]

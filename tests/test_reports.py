@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,9 +14,9 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 import cogo_runtime as cogo
-from cogo_runtime.data.folder import open_folder
 from cogo_runtime.report.png_export import export_images
 from cogo_runtime.report.statistics import wilson_interval
+from opened_data import open_data
 from support import tiny_vit, write_folder
 
 AWKWARD = "=1+1 | <b>[red]x[/red]</b> *y* _z_ `w` \\"
@@ -87,11 +88,11 @@ def test_exported_images_keep_apart_and_can_be_read_back(tmp_path):
         "up/noise_eps4",
         "up/clean",
     }
-    exported = open_folder(tmp_path / "png" / "up" / "noise_eps4")
+    exported = open_data(tmp_path / "png" / "up" / "noise_eps4")
     assert len(exported.names) == 6
     for pixels, label in zip(exported.load(slice(None), (32, 32)), exported.labels, strict=True):
         assert np.abs(pixels.astype(int) - 40 * label).max() == 4
-    assert "\n=" not in exported.label_file.read_text()
+    assert "\n=" not in Path(exported.label_origin).read_text()
 
 
 def test_exporting_never_overwrites_other_files(tmp_path, data):

@@ -8,10 +8,10 @@ import torch
 
 from cogo_engine.errors import CogoError
 from cogo_runtime import api
-from cogo_runtime.data.folder import open_folder
 from cogo_runtime.data.goals import choose_goals
 from cogo_runtime.report.png_export import export_images
 from cogo_runtime.run.store import RunStore
+from opened_data import open_data
 from support import CLASSES, make_images, normalise, tiny_vit
 
 STRONG = {"attacks": "mim:steps=20,step_scale=3", "eps": "64/255"}
@@ -48,25 +48,25 @@ def test_the_surrogate_is_led_to_the_label_files_goals(evaluate, data, tmp_path)
 
 def test_target_class_overrides_the_column_and_needs_no_labels(data):
     write_goals(data, [9] * 6, column="Target")
-    assert choose_goals(open_folder(data), CLASSES, 0, None).classes == [9] * 6
-    assert choose_goals(open_folder(data), CLASSES, 0, 0).classes == [0] * 6
+    assert choose_goals(open_data(data, with_goals=True), CLASSES, 0, None).classes == [9] * 6
+    assert choose_goals(open_data(data, with_goals=True), CLASSES, 0, 0).classes == [0] * 6
     (data / "labels.csv").unlink()
-    assert choose_goals(open_folder(data), CLASSES, 0, 7).classes == [7] * 6
+    assert choose_goals(open_data(data, with_goals=True), CLASSES, 0, 7).classes == [7] * 6
     with pytest.raises(CogoError, match="--targeted needs labels"):
-        choose_goals(open_folder(data), CLASSES, 0, None)
+        choose_goals(open_data(data, with_goals=True), CLASSES, 0, None)
 
 
 def test_drawn_goals_are_even_over_the_other_classes(data):
-    many = replace(open_folder(data), hashes=list(map(str, range(900))), labels=[3] * 900)
+    many = replace(open_data(data), hashes=list(map(str, range(900))), labels=[3] * 900)
     counts = Counter(choose_goals(many, CLASSES, 0, None).classes)
     assert set(counts) == set(range(CLASSES)) - {3}
     assert min(counts.values()) > 70
 
 
 def test_a_drawn_goal_depends_on_the_seed_and_not_on_other_images(data):
-    goals = choose_goals(open_folder(data), 1000, 0, None).classes
-    assert choose_goals(open_folder(data, skip=2, limit=3), 1000, 0, None).classes == goals[2:5]
-    assert choose_goals(open_folder(data), 1000, 1, None).classes != goals
+    goals = choose_goals(open_data(data), 1000, 0, None).classes
+    assert choose_goals(open_data(data, skip=2, limit=3), 1000, 0, None).classes == goals[2:5]
+    assert choose_goals(open_data(data), 1000, 1, None).classes != goals
 
 
 @pytest.mark.parametrize(

@@ -18,9 +18,11 @@ from torchvision.transforms import Normalize
 
 import cogo_runtime
 from cogo_engine.devices import resolve_device
-from cogo_runtime.data.folder import open_folder
+from cogo_runtime.data.image_set import FoundImages
+from cogo_runtime.data.options import DataOptions
 from cogo_runtime.models.spec import resolve_spec
 from cogo_runtime.models.targets import open_target
+from cogo_runtime.surrogate.loading import load_surrogate
 from cogo_runtime.surrogate.precision import PRECISIONS, resolve_precision
 
 LEVELS = 8
@@ -56,7 +58,13 @@ def main() -> None:
     model = timm.create_model(arguments.surrogate, pretrained=True).eval()
     config = model.pretrained_cfg
     normalise = Normalize(config["mean"], config["std"])
-    folder = open_folder(arguments.data, None, arguments.skip, arguments.limit)
+    found = FoundImages(
+        DataOptions(data=arguments.data, skip=arguments.skip, limit=arguments.limit)
+    )
+    precision = resolve_precision("auto", device)
+    folder = found.labelled_for(
+        [load_surrogate(resolve_spec(arguments.surrogate), device, precision)]
+    )
     pixels = torch.from_numpy(folder.load(slice(None), config["input_size"][1:]))
     labels = torch.tensor(folder.labels)
     targets = [open_target(resolve_spec(name), "auto", "auto") for name in TARGETS]

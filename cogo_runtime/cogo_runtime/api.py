@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset
 
 from cogo_engine.errors import CogoError, brief
 from cogo_runtime.attacks.budget import budget_levels
@@ -89,13 +90,17 @@ def attack[Images: (Tensor, np.ndarray)](
 
 
 def evaluate(
-    data: PathLike,
+    data: PathLike | Dataset[Any],
     surrogates: Surrogates | None = None,
     attacks: Method | Sequence[Method] | None = None,
     targets: Targets | None = None,
     out: PathLike | None = None,
     *,
     labels: PathLike | None = None,
+    label_base: int | None = None,
+    class_names: PathLike | None = None,
+    no_labels: bool = False,
+    skip_unreadable: bool = False,
     eps: float | str | Sequence[float | str] | None = None,
     sweep: Mapping[str, Iterable[object]] | None = None,
     targeted: bool = False,
@@ -114,6 +119,8 @@ def evaluate(
 ) -> Report:
     """Does what `cogo run` does. Without `out`, nothing is kept but the report.
 
+    `data` may also be a map-style data set of (image, label) pairs, before any normalisation.
+
     The attack is `cogo` and eps is 8/255, unless they or a preset are given. A target may also be
     a timm model, or any callable from uint8 NCHW images to scores. Pass a mapping to give models
     names of your own.
@@ -124,6 +131,10 @@ def evaluate(
                 "data": data,
                 "out": scratch if out is None else out,
                 "labels": labels,
+                "label_base": label_base,
+                "class_names": class_names,
+                "no_labels": no_labels,
+                "skip_unreadable": skip_unreadable,
                 "attack": attacks,
                 "eps": eps,
                 "sweep": sweep,

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
-from pydantic import Field
+from torch.utils.data import Dataset
 
 from cogo_engine.errors import CogoError
 from cogo_runtime.analysis import pictures, tables
@@ -23,8 +23,10 @@ from cogo_runtime.attacks.budget import budget_levels
 from cogo_runtime.attacks.loop import attack_images
 from cogo_runtime.attacks.method import Attack
 from cogo_runtime.attacks.presets import Preset, parse_attack
-from cogo_runtime.data.folder import ImageFolder, open_folder
+from cogo_runtime.data.image_set import FoundImages, ImageSet
+from cogo_runtime.data.options import DataOptions
 from cogo_runtime.progress import progress_bar
+from cogo_runtime.run.data import usual_size
 from cogo_runtime.run.environment import describe_environment
 from cogo_runtime.run.options import Execution
 from cogo_runtime.run.participants import EnsembleSpec, Model, identify, open_surrogate
@@ -38,13 +40,9 @@ PathLike = str | os.PathLike[str]
 AttackSource = str | Preset | Attack
 
 
-class _Options(Execution):
-    data: Path
+class _Options(Execution, DataOptions):
     out: Path
-    labels: Path | None = None
     analyses: OneOrMore[AnyCase[Kind]] = get_args(Kind)
-    skip: Annotated[int, Field(ge=0)] = 0
-    limit: Annotated[int, Field(ge=1)] | None = None
 
 
 @dataclass(frozen=True)
@@ -60,13 +58,17 @@ class Analysis:
 
 
 def analyze(
-    data: PathLike,
+    data: PathLike | Dataset[Any],
     surrogates: object,
     attacks: AttackSource | Sequence[AttackSource] = "cogo",
     *,
     out: PathLike,
     analyses: str | Sequence[str] | None = None,
     labels: PathLike | None = None,
+    label_base: int | None = None,
+    class_names: PathLike | None = None,
+    no_labels: bool = False,
+    skip_unreadable: bool = False,
     eps: float | str = 8 / 255,
     limit: int | None = 8,
     skip: int = 0,
@@ -86,6 +88,10 @@ def analyze(
             "data": data,
             "out": out,
             "labels": labels,
+            "label_base": label_base,
+            "class_names": class_names,
+            "no_labels": no_labels,
+            "skip_unreadable": skip_unreadable,
             "analyses": analyses,
             "limit": limit,
             "skip": skip,
@@ -127,24 +133,25 @@ def _execute(
 ) -> Analysis:
     specs = identify(models, "surrogate")
     _check_distinct("surrogate", (spec.name for spec in specs))
-    folder = open_folder(options.data, options.labels, options.skip, options.limit)
-    surrogates = [_open(spec, options, None, folder.common_size) for spec in specs]
+    images = FoundImages(options, show_progress=progress)
+    size = usual_size(images, specs)
+    surrogates = [_open(spec, options, None, size) for spec in specs]
     for preset in presets:
         preset.check_applies(surrogates)
+    data = images.labelled_for(surrogates)
     for surrogate in surrogates:
-        folder.check_labels(surrogate.classes, surrogate.name)
         if "dispersion" in options.analyses:
             surrogate.require_sites("qkv", "The dispersion analysis")
-    prepare_output(options.out, options.analyses, folder)
+    prepare_output(options.out, options.analyses, data)
 
     attacks = [preset.build() for preset in presets]
     dispersed = [each for each in attacks if each.steps and "dispersion" in options.analyses]
     passes = sum(each.gradient_passes for each in attacks) + sum(map(dispersion_passes, dispersed))
-    total = len(surrogates) * len(folder.names) * passes
-    result, subjects = Analysis(folder.names), []
+    total = len(surrogates) * len(data.names) * passes
+    result, subjects = Analysis(data.names), []
     with progress_bar("Analysing", total, "pass", progress) as bar:
         for spec, surrogate in zip(specs, surrogates, strict=True):
-            subject = _attack(attacks, surrogate, folder, levels, options, bar.update)
+            subject = _attack(attacks, surrogate, data, levels, options, bar.update)
             subjects.append(subject)
             if "spectrum" in options.analyses:
                 result.spectra.extend(measure_spectra(subject))
@@ -162,7 +169,7 @@ def _execute(
                 found = measure_dispersion(attack, exact, subject, options.seed, batch, bar.update)
                 result.dispersion.extend(found)
 
-    record = _record(options, folder, surrogates, presets, levels)
+    record = _record(options, data, surrogates, presets, levels)
     for analysis in dict.fromkeys(options.analyses):
         contents = _contents(analysis, result, subjects)
         result.files.extend(write_analysis(options.out, analysis, record, contents))
@@ -173,9 +180,9 @@ def _open(
     model: Model | EnsembleSpec,
     options: _Options,
     size: tuple[int, int] | None,
-    usual_size: tuple[int, int] | None,
+    common_size: tuple[int, int] | None,
 ) -> Surrogate:
-    surrogate = open_surrogate(model, options, size, usual_size)
+    surrogate = open_surrogate(model, options, size, common_size)
     if not isinstance(surrogate, Surrogate):
         raise CogoError(
             f"{model.name} is exported with one set of rules, and an analysis compares gradients "
@@ -187,18 +194,18 @@ def _open(
 def _attack(
     attacks: list[Attack],
     surrogate: Surrogate,
-    folder: ImageFolder,
+    data: ImageSet,
     levels: int,
     options: _Options,
     on_passes: Callable[[int], object],
 ) -> Subject:
-    log.info("Attacking %d images with %s", len(folder.names), surrogate.name)
-    clean = torch.from_numpy(folder.load(slice(None), surrogate.size))
+    log.info("Attacking %d images with %s", len(data.names), surrogate.name)
+    clean = torch.from_numpy(data.load(slice(None), surrogate.size))
     batch = options.batch_size or surrogate.fitting_batch_size()
-    if folder.labels is None:
+    if data.labels is None:
         labels = torch.cat([surrogate.predict(part).cpu() for part in clean.split(batch)])
     else:
-        labels = torch.tensor(folder.labels)
+        labels = torch.tensor(data.labels)
     adversarial = {
         attack.name: attack_images(
             attack, surrogate, clean, labels, levels, options.seed, batch, on_passes
@@ -229,15 +236,16 @@ def _contents(analysis: Kind, result: Analysis, subjects: list[Subject]) -> list
 
 def _record(
     options: _Options,
-    folder: ImageFolder,
+    data: ImageSet,
     surrogates: list[Surrogate],
     presets: list[Preset],
     levels: int,
 ) -> dict[str, Any]:
     return {
-        "data": str(folder.root),
-        "label_file": folder.label_file and str(folder.label_file),
-        "images": folder.names,
+        "data": data.source.origin,
+        "label_file": data.label_origin,
+        "unreadable": data.unreadable,
+        "images": data.names,
         "eps": f"{levels}/255",
         "seed": options.seed,
         "surrogates": {

@@ -7,7 +7,7 @@ from typing import Any
 
 from cogo_engine.errors import CogoError
 from cogo_engine.files import atomic_write
-from cogo_runtime.data.folder import ImageFolder
+from cogo_runtime.data.image_set import ImageSet
 
 _FILES = {
     "dispersion": ("dispersion.png", "dispersion.csv", "dispersion_by_image.csv"),
@@ -16,11 +16,9 @@ _FILES = {
 }
 
 
-def prepare_output(out: Path, analyses: Iterable[str], folder: ImageFolder) -> None:
+def prepare_output(out: Path, analyses: Iterable[str], data: ImageSet) -> None:
     """Fails before any time is spent on the attack."""
-    # Subfolders too, since links may lead them elsewhere.
-    holders = {folder.root, *((folder.root / name).parent for name in folder.others)}
-    if any(out.resolve().is_relative_to(holder.resolve()) for holder in holders):
+    if any(out.resolve().is_relative_to(holder.resolve()) for holder in data.source.folders()):
         raise CogoError(
             f"{out} is inside the data folder, where later runs would take its pictures for "
             "images to attack. Choose another --out."

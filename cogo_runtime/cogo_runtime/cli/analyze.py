@@ -6,11 +6,19 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cogo_engine.errors import CogoError
+from cogo_runtime.cli.data_options import (
+    DATA_HELP,
+    ClassNames,
+    LabelBase,
+    Labels,
+    NoLabels,
+    SkipUnreadable,
+)
 from cogo_runtime.cli.shared import BatchSize, Device
 
 
 def analyze(
-    data: Annotated[Path, Option(metavar="DIR", help="The folder of images.")],
+    data: Annotated[Path, Option(metavar="PATH", help=DATA_HELP)],
     surrogate: Annotated[
         list[str], Option(metavar="MODEL", help="The model to attack and look into. Repeats.")
     ],
@@ -19,9 +27,11 @@ def analyze(
         list[str] | None,
         Argument(metavar="ANALYSIS", help="dispersion, sensitivity or spectrum. Default: all."),
     ] = None,
-    labels: Annotated[
-        Path | None, Option(metavar="FILE", help="A filename,label CSV. Default: DIR/labels.csv.")
-    ] = None,
+    labels: Labels = None,
+    label_base: LabelBase = None,
+    class_names: ClassNames = None,
+    no_labels: NoLabels = False,
+    skip_unreadable: SkipUnreadable = False,
     attack: Annotated[
         list[str] | None, Option(metavar="NAME[:KEY=VALUE,...]", help="Default: cogo. Repeats.")
     ] = None,
@@ -53,6 +63,10 @@ def analyze(
         out=out,
         analyses=analyses or None,
         labels=labels,
+        label_base=label_base,
+        class_names=class_names,
+        no_labels=no_labels,
+        skip_unreadable=skip_unreadable,
         eps=budget,
         limit=limit,
         skip=skip,

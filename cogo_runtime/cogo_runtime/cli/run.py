@@ -8,6 +8,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cogo_engine.errors import CogoError
+from cogo_runtime.cli.data_options import (
+    DATA_HELP,
+    ClassNames,
+    LabelBase,
+    Labels,
+    NoLabels,
+    SkipUnreadable,
+)
 from cogo_runtime.cli.shared import TARGET_HELP, Backend, BatchSize, Device, Format, show
 
 
@@ -16,10 +24,12 @@ def run(
         Path | None,
         Argument(metavar="[FILE.toml]", help="These options, from a file. Options override it."),
     ] = None,
-    data: Annotated[Path | None, Option(metavar="DIR", help="The folder of images.")] = None,
-    labels: Annotated[
-        Path | None, Option(metavar="FILE", help="A filename,label CSV. Default: DIR/labels.csv.")
-    ] = None,
+    data: Annotated[Path | None, Option(metavar="PATH", help=DATA_HELP)] = None,
+    labels: Labels = None,
+    label_base: LabelBase = None,
+    class_names: ClassNames = None,
+    no_labels: NoLabels = False,
+    skip_unreadable: SkipUnreadable = False,
     surrogate: Annotated[
         list[str] | None,
         Option(metavar="MODEL", help="The model to attack, or A+B for an ensemble. Repeats."),
@@ -75,6 +85,10 @@ def run(
     typed = {
         "data": data,
         "labels": labels,
+        "label_base": label_base,
+        "class_names": class_names,
+        "no_labels": no_labels or None,
+        "skip_unreadable": skip_unreadable or None,
         "surrogate": surrogate,
         "attack": attack,
         "target": target,

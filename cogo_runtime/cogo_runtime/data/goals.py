@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from cogo_engine.errors import CogoError
 from cogo_engine.hashing import hash_values
-from cogo_runtime.data.folder import ImageFolder
-from cogo_runtime.data.labels import read_goals
+from cogo_runtime.data.image_set import ImageSet
 
 log = logging.getLogger("cogo")
 
@@ -17,7 +16,7 @@ class Goals:
     classes: list[int]
 
 
-def choose_goals(folder: ImageFolder, classes: int, seed: int, goal: int | None) -> Goals:
+def choose_goals(data: ImageSet, classes: int, seed: int, goal: int | None) -> Goals:
     """`goal` for every image; or else the label file's column; or else a draw for each."""
     if goal is not None:
         if goal >= classes:
@@ -25,25 +24,19 @@ def choose_goals(folder: ImageFolder, classes: int, seed: int, goal: int | None)
                 f"--target-class {goal} is out of range: the surrogate has classes 0 to "
                 f"{classes - 1}."
             )
-        goals = Goals(f"class {goal}", [goal] * len(folder.names))
-    elif folder.label_file is None or folder.labels is None:
+        goals = Goals(f"class {goal}", [goal] * len(data.names))
+    elif data.labels is None:
         raise CogoError(
-            f"{folder.root}: --targeted needs labels, to aim each image at another class than its "
-            "own. Add labels.csv, or give --target-class."
+            f"{data.source.origin}: --targeted needs labels, to aim each image at another class "
+            "than its own. Add labels.csv, or give --target-class."
         )
-    elif listed := read_goals(folder.label_file, folder.names, folder.others):
-        for name, each in zip(folder.names, listed, strict=True):
-            if each >= classes:
-                raise CogoError(
-                    f"{folder.label_file}: '{name}' has the goal {each}, but the surrogate has "
-                    f"classes 0 to {classes - 1}. Goals count from 0, like labels."
-                )
-        goals = Goals("the label file", listed)
+    elif data.listed_goals:
+        goals = Goals("the label file", data.listed_goals)
     else:
-        pairs = zip(folder.hashes, folder.labels, strict=True)
+        pairs = zip(data.hashes, data.labels, strict=True)
         goals = Goals("a seeded draw", [_draw(seed, *pair, classes) for pair in pairs])
-    if folder.labels is not None:
-        check_goals(goals.classes, folder.labels)
+    if data.labels is not None:
+        check_goals(goals.classes, data.labels)
     return goals
 
 

@@ -1,14 +1,16 @@
-"""From an image file to 8-bit RGB pixels at the attack's size."""
+"""From a stored picture to 8-bit RGB pixels at the attack's size."""
 
+import hashlib
+import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
-from cogo_engine.errors import CogoError, brief
+from cogo_engine.errors import brief
 
 MAX_PIXELS = 150_000_000
 
@@ -18,45 +20,66 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm", ".avif", ".heic", ".heif"),
 )
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+_ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9", "MPO": b"\xff\xd9"}
 
 # MAX_PIXELS is the limit here; Pillow's warning at a lower count would only be noise.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
-    except Image.DecompressionBombError as error:
-        raise CogoError(f"{path}: over {MAX_PIXELS:,} pixels. Shrink or remove it.") from error
-    except (OSError, ValueError, SyntaxError) as error:
-        raise CogoError(
-            f"{path}: cannot be read as an image: {brief(error)}. "
-            "Replace it with a whole PNG or JPEG file, or move it out of the folder."
-        ) from error
+class UnreadableError(Exception):
+    """One image is at fault, and the others may be fine. Its text is the cause."""
 
 
-def stored_size(path: Path) -> tuple[int, int]:
-    """Height and width, from the header alone."""
-    with _opened(path) as image:
-        return image.height, image.width
+Picture = str | bytes | np.ndarray | UnreadableError
+"""A file's path, a file's bytes, uint8 [height, width, 3], or why there is none of these."""
 
 
-def load_image(path: Path, size: tuple[int, int]) -> np.ndarray:
-    """uint8 [3, height, width]: the largest centred part of that shape, resized to fit."""
+class Inspection(NamedTuple):
+    hash: str
+    size: tuple[int, int] | None
+    """Height and width as stored. None for a file that was trusted, and so not parsed."""
+
+
+def inspect_picture(
+    picture: Picture, trusted: Container[str] = (), decode: bool = False
+) -> Inspection:
+    """Reads the header, unless the hash is `trusted`; and the pixels too, if asked or in doubt."""
+    if isinstance(picture, np.ndarray):
+        return Inspection(_hash_pixels(picture), (picture.shape[0], picture.shape[1]))
+    with _file_of(picture) as file:
+        content_hash = hashlib.file_digest(file, "sha256").hexdigest()
+        if content_hash in trusted:
+            return Inspection(content_hash, None)
+        file.seek(max(0, file.seek(0, io.SEEK_END) - 8))
+        ending = file.read()
+        with _parsed(file) as image:
+            size = image.height, image.width
+            # Most files with another ending are cut short, but some only carry extra data.
+            if decode or not ending.endswith(_ENDINGS.get(image.format or "", b"")):
+                as_shown(image)
+        return Inspection(content_hash, size)
+
+
+def load_picture(picture: Picture, size: tuple[int, int]) -> tuple[str, np.ndarray]:
+    """Its hash, and uint8 [3, height, width]: the largest centred part of that shape, resized."""
+    if isinstance(picture, np.ndarray):
+        content_hash, image = _hash_pixels(picture), Image.fromarray(picture)
+    else:
+        with _file_of(picture) as file:
+            content_hash = hashlib.file_digest(file, "sha256").hexdigest()
+            with _parsed(file) as stored:
+                image = as_shown(stored)
     height, width = size
-    with _opened(path) as stored:
-        image = _as_rgb(ImageOps.exif_transpose(stored), stored.format)
     if image.size != (width, height):
         image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
-    return np.asarray(image).transpose(2, 0, 1)
+    return content_hash, np.asarray(image).transpose(2, 0, 1)
 
 
-def _as_rgb(image: Image.Image, format: str | None) -> Image.Image:
-    if image.mode.startswith("I;16") or (format, image.mode) == ("PPM", "I"):
+def as_shown(stored: Image.Image) -> Image.Image:
+    """Upright, in 8-bit RGB, and on white."""
+    check_pixels(stored.width * stored.height)
+    image = ImageOps.exif_transpose(stored)
+    if image.mode.startswith("I;16") or (stored.format, image.mode) == ("PPM", "I"):
         # Pillow's own conversion clips at 255, which turns the picture white.
         image = Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
     elif image.mode in ("I", "F"):
@@ -65,3 +88,49 @@ def _as_rgb(image: Image.Image, format: str | None) -> Image.Image:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def check_pixels(count: int) -> None:
+    if count > MAX_PIXELS:
+        raise _too_large()
+
+
+@contextmanager
+def faults_as_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except (UnreadableError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise _too_large() from error
+    except Exception as error:  # Pillow's parsers raise many kinds on damaged files
+        is_foreign = isinstance(error, UnidentifiedImageError)
+        cause = "it is empty, damaged or in another format" if is_foreign else brief(error)
+        raise UnreadableError(f"cannot be read as an image: {cause}") from error
+
+
+def _too_large() -> UnreadableError:
+    return UnreadableError(f"over {MAX_PIXELS:,} pixels")
+
+
+@contextmanager
+def _file_of(picture: str | bytes | UnreadableError) -> Iterator[io.BytesIO | io.BufferedReader]:
+    if isinstance(picture, UnreadableError):
+        raise picture
+    with (
+        faults_as_unreadable(),
+        io.BytesIO(picture) if isinstance(picture, bytes) else open(picture, "rb") as file,  # noqa: PTH123
+    ):
+        yield file
+
+
+def _parsed(file: io.BytesIO | io.BufferedReader) -> Image.Image:
+    image = Image.open(file, formats=_FORMATS)
+    check_pixels(image.width * image.height)
+    return image
+
+
+def _hash_pixels(pixels: np.ndarray) -> str:
+    digest = hashlib.sha256(str(pixels.shape).encode())
+    digest.update(np.ascontiguousarray(pixels).data)
+    return digest.hexdigest()

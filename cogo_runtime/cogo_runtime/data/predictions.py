@@ -8,7 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from cogo_engine.errors import CogoError
-from cogo_runtime.data.table import ClassRow, Table, loose_name, normal_name, open_table
+from cogo_runtime.data.table import (
+    ClassRow,
+    Table,
+    loose_name,
+    normal_name,
+    open_table,
+    whole_number,
+)
 
 # The fullest path first: a bare file name beside it would not tell the folders apart.
 _NAME_HEADERS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "name")
@@ -63,7 +70,7 @@ def read_predictions(path: Path, folders: Mapping[str, str], files: Sequence[str
     with open_table(path, _NAME_HEADERS, class_headers, no_header=no_header) as table:
         column = _prediction_column(table)
         own = {w: n for w in (_CHECK, *notes) if (n := table.column([w])) is not None}
-        for row in table.class_rows(_NAME_HEADERS, [column]):
+        for row in table.class_rows(_NAME_HEADERS, [column], whole_number):
             key, image = images.find(path, row)
             check = row.cells[own[_CHECK]].lower() if _CHECK in own else ""
             _add(path, answers[key], image, row, check)
@@ -109,7 +116,7 @@ class _Images:
         self._deepest = max(normal_name(file).count("/") + 1 for file in files)
         self._example = f"{next(iter(folders))}/{files[0]}"
 
-    def find(self, path: Path, row: ClassRow) -> tuple[str, int]:
+    def find(self, path: Path, row: ClassRow[int]) -> tuple[str, int]:
         """The folder's key and the image's position. Whatever precedes the folder is ignored."""
         parts = [part for part in row.name.split("/") if part not in ("", ".")]
         keys = {
@@ -135,7 +142,7 @@ class _Images:
         )
 
 
-def _add(path: Path, answers: Answers, image: int, row: ClassRow, check: str) -> None:
+def _add(path: Path, answers: Answers, image: int, row: ClassRow[int], check: str) -> None:
     if answers.lines[image] == _NO_ROW:
         answers.classes[image], answers.lines[image] = row.value, row.line
         if check:

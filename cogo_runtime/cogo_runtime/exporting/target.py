@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,8 +19,9 @@ from cogo_engine.target import ModelTarget
 from cogo_engine.torch_runner import TorchRunner
 from cogo_export.forward import export_forward
 from cogo_export.quantise import quantise
-from cogo_runtime.data.folder import find_images
-from cogo_runtime.data.images import load_image
+from cogo_runtime.data.forms import open_source
+from cogo_runtime.data.reading import load_images
+from cogo_runtime.data.source import Source
 from cogo_runtime.exporting.output import check_output, staged_onnx
 from cogo_runtime.models.class_names import class_names
 from cogo_runtime.models.classifier import Classifier
@@ -60,11 +60,12 @@ def write_target(
     eager = as_target(model, TorchRunner(model.module, CPU), spec)
     size = model.preprocessing.size
     check_target(eager, model.name, 0, size, labelled=False)
-    files = [data / name for name in find_images(data)] if data else []
-    calibration = _spread(files, calibration_images or CALIBRATION_IMAGES)
-    unseen = sorted({*files} - {*calibration}) if precision == "int8" else files
-    checked = _spread(unseen if len(unseen) >= _CHECKED_IMAGES else files, _CHECKED_IMAGES)
-    images = _load(checked, size) if checked else probe_images(3, size)
+    source = open_source(data) if data else None
+    positions = list(range(len(source.names))) if source else []
+    calibration = _spread(positions, calibration_images or CALIBRATION_IMAGES)
+    unseen = sorted({*positions} - {*calibration}) if precision == "int8" else positions
+    checked = _spread(unseen if len(unseen) >= _CHECKED_IMAGES else positions, _CHECKED_IMAGES)
+    images = _load(source, checked, size) if source else probe_images(3, size)
 
     log.info("Exporting %s in %s", model.name, precision)
     try:
@@ -73,7 +74,8 @@ def write_target(
         raise CogoError(
             f"{model.name} cannot be exported: {brief(error)}. Score it with --backend torch."
         ) from error
-    if precision == "int8" and not quantise(graph, _batches(calibration, model, show_progress)):
+    batches = _batches(source, calibration, model, show_progress) if source else iter(())
+    if precision == "int8" and not quantise(graph, batches):
         raise CogoError(f"{model.name} has no layer that int8 applies to. Export it in fp32.")
 
     with staged_onnx(graph, _describe(model, eager), out) as saved:
@@ -88,19 +90,23 @@ def write_target(
             ) from error
 
 
-def _spread(files: list[Path], count: int) -> list[Path]:
+def _spread(positions: list[int], count: int) -> list[int]:
     """Evenly, since the first by name may all be of one class."""
-    return [files[n * len(files) // count] for n in range(count)] if len(files) > count else files
+    if len(positions) <= count:
+        return positions
+    return [positions[n * len(positions) // count] for n in range(count)]
 
 
-def _load(files: list[Path], size: tuple[int, int]) -> Tensor:
-    return torch.from_numpy(np.stack([load_image(file, size) for file in files]))
+def _load(source: Source, positions: list[int], size: tuple[int, int]) -> Tensor:
+    return torch.from_numpy(load_images(source, positions, size)[1])
 
 
-def _batches(files: list[Path], model: Classifier, show_progress: bool) -> Iterator[Tensor]:
-    with progress_bar("Calibrating", len(files), "image", show_progress) as bar:
-        for file in files:
-            yield model.preprocessing(_load([file], model.preprocessing.size), CPU)
+def _batches(
+    source: Source, positions: list[int], model: Classifier, show_progress: bool
+) -> Iterator[Tensor]:
+    with progress_bar("Calibrating", len(positions), "image", show_progress) as bar:
+        for position in positions:
+            yield model.preprocessing(_load(source, [position], model.preprocessing.size), CPU)
             bar.update(1)
 
 

@@ -16,6 +16,12 @@ def write_notes(manifest: Manifest, rows: list[Row], complete: bool) -> list[str
             f"This run is unfinished: {len(cells)} of {planned} cells are done. "
             "Repeat the 'cogo run' or 'cogo score' command that started it."
         )
+    if unreadable := manifest.data.unreadable:
+        listed = ", ".join(unreadable[:3]) + (" and others" if len(unreadable) > 3 else "")
+        notes.append(
+            f"{len(unreadable)} of {len(unreadable) + manifest.data.images} images could not be "
+            f"read, and no rate counts them: {listed}."
+        )
     if any(cell.reference != "labels" for cell in cells):
         notes.append(
             "The images are unlabelled: each target's own clean prediction is the reference, "

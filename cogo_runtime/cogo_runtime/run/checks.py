@@ -9,19 +9,15 @@ from torch import Tensor, nn
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.target import Target
 from cogo_runtime.attacks.presets import Preset
-from cogo_runtime.data.folder import ImageFolder
 from cogo_runtime.surrogate.exported import AnySurrogate
 
 
-def check_surrogates(
-    surrogates: list[AnySurrogate], attacks: list[Preset], folder: ImageFolder, targeted: bool
-) -> None:
-    """That the attacks work on them, and that they have the classes of the labels and goals."""
+def check_surrogates(surrogates: list[AnySurrogate], attacks: list[Preset], targeted: bool) -> None:
+    """That the attacks work on them, and that they can share goals."""
     for attack in attacks:
         attack.check_applies(surrogates)
     first = surrogates[0]
     for surrogate in surrogates:
-        folder.check_labels(surrogate.classes, surrogate.name)
         if targeted and surrogate.classes != first.classes:
             raise CogoError(
                 f"{first.name} has {first.classes} classes and {surrogate.name} has "

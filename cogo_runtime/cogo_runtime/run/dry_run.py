@@ -11,10 +11,11 @@ from cogo_engine.devices import resolve_device
 from cogo_engine.errors import CogoError
 from cogo_engine.target import Target
 from cogo_runtime.attacks.presets import parse_attack
-from cogo_runtime.data.folder import ImageFolder, open_folder
+from cogo_runtime.data.image_set import ImageSet
 from cogo_runtime.models.spec import ModelSpec
 from cogo_runtime.run import plan, probe
 from cogo_runtime.run.checks import check_surrogates, check_target
+from cogo_runtime.run.data import find_images, usual_size
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
 from cogo_runtime.run.options import RunOptions
 from cogo_runtime.run.participants import (
@@ -58,14 +59,16 @@ def rehearse_run(options: RunOptions, surrogate_models: object, target_models: o
     request = read_request(options, surrogate_models, target_models)
     store = RunStore(options.out)
     store.check_usable()
-    folder = open_folder(options.data, options.labels, options.skip, options.limit)
+    found = find_images(options, store, show_progress=True)
+    size = usual_size(found, request.surrogates)
     with offline():
-        surrogates = [_open_surrogate(model, options, folder) for model in request.surrogates]
-        check_surrogates(surrogates, request.attacks, folder, options.is_targeted)
-        goals = plan.goals_of(options, folder, surrogates[0].classes)
+        surrogates = [_open_surrogate(model, options, size) for model in request.surrogates]
+        check_surrogates(surrogates, request.attacks, options.is_targeted)
+        data = found.labelled_for(surrogates, options.takes_listed_goals)
+        goals = plan.goals_of(options, data, surrogates[0].classes)
         device = resolve_device(options.device).type
-        manifest = plan.start_manifest(store, folder, goals, options, device)
-        rehearsal = _Rehearsal(store, manifest, folder, options)
+        manifest = plan.start_manifest(store, data, goals, options, device)
+        rehearsal = _Rehearsal(store, manifest, data, options)
         for model, surrogate in zip(request.surrogates, surrogates, strict=True):
             rehearsal.add_attacks(model, surrogate, request)
         for target in request.targets:
@@ -74,7 +77,7 @@ def rehearse_run(options: RunOptions, surrogate_models: object, target_models: o
     models = (each for m in (*request.surrogates, *request.targets) for each in members_of(m))
     missing = (m.model for m in models if isinstance(m, ModelSpec) and needs_download(m))
     return DryRun(
-        len(folder.names),
+        len(data.names),
         rehearsal.cells(),
         list(dict.fromkeys(missing)),
         request.lineup.without_file if request.lineup else [],
@@ -87,11 +90,11 @@ class _Rehearsal:
     """Plans into a manifest that is never written, and times the work that is not stored yet."""
 
     def __init__(
-        self, store: RunStore, manifest: Manifest, folder: ImageFolder, options: RunOptions
+        self, store: RunStore, manifest: Manifest, data: ImageSet, options: RunOptions
     ) -> None:
         self._store, self._manifest, self._options = store, manifest, options
-        self._first_image = cache(lambda size: torch.from_numpy(folder.load(slice(1), size)))
-        self._labelled = folder.labels is not None or options.is_targeted
+        self._first_image = cache(lambda size: torch.from_numpy(data.load(slice(1), size)))
+        self._labelled = data.labels is not None or options.is_targeted
         self._sets: dict[str, AdversarialSet] = {}
         self._to_score: dict[str, dict[str, int]] = {}
         self.attack_seconds = self.scoring_seconds = 0.0
@@ -188,13 +191,13 @@ def _at_hand(model: Model) -> Model:
 
 
 def _open_surrogate(
-    model: Model | EnsembleSpec, options: RunOptions, folder: ImageFolder
+    model: Model | EnsembleSpec, options: RunOptions, size: tuple[int, int] | None
 ) -> AnySurrogate:
     if isinstance(model, EnsembleSpec):
         model = replace(model, members=tuple(map(_at_hand, model.members)))
     else:
         model = _at_hand(model)
-    return open_surrogate(model, options, usual_size=folder.common_size)
+    return open_surrogate(model, options, usual_size=size)
 
 
 def _open_target(model: Model, options: RunOptions) -> Target:

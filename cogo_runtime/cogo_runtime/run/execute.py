@@ -6,9 +6,9 @@ from pathlib import Path
 from cogo_engine.devices import resolve_device
 from cogo_engine.errors import CogoError
 from cogo_engine.target import Target
-from cogo_runtime.data.folder import open_folder
 from cogo_runtime.run import plan
 from cogo_runtime.run.checks import check_surrogates, check_target
+from cogo_runtime.run.data import find_images, usual_size
 from cogo_runtime.run.environment import describe_environment
 from cogo_runtime.run.imports import add_imports, read_import
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
@@ -28,25 +28,25 @@ def execute_run(
     device = resolve_device(options.device)
     store = RunStore(options.out)
     store.check_usable()
-    folder = open_folder(options.data, options.labels, options.skip, options.limit)
+    found = find_images(options, store, show_progress)
     require_lineup(request)
 
-    surrogates = [
-        open_surrogate(s, options, usual_size=folder.common_size) for s in request.surrogates
-    ]
-    check_surrogates(surrogates, request.attacks, folder, options.is_targeted)
-    goals = plan.goals_of(options, folder, surrogates[0].classes)
+    size = usual_size(found, request.surrogates)
+    surrogates = [open_surrogate(each, options, usual_size=size) for each in request.surrogates]
+    check_surrogates(surrogates, request.attacks, options.is_targeted)
+    data = found.labelled_for(surrogates, options.takes_listed_goals)
+    goals = plan.goals_of(options, data, surrogates[0].classes)
     targets = open_targets(request.targets, options)
     for surrogate, target in product(surrogates, targets):
-        labelled = folder.labels is not None or goals is not None
+        labelled = data.labels is not None or goals is not None
         check_target(target, surrogate.name, surrogate.classes, surrogate.size, labelled)
 
     with store.writing():
-        manifest = plan.start_manifest(store, folder, goals, options, device.type)
+        manifest = plan.start_manifest(store, data, goals, options, device.type)
         # Marks the folder as a run, but binds it to nothing until the clean images are scored.
         store.write_manifest(manifest)
         store.write_index(
-            manifest, folder.names, folder.hashes, folder.labels, goals.classes if goals else None
+            manifest, data.names, data.hashes, data.labels, goals.classes if goals else None
         )
         work = ShardWork(store, manifest, show_progress)
 
@@ -57,7 +57,7 @@ def execute_run(
             behaviour = probe_behaviour(spec, surrogate)
             name = plan.add_surrogate(manifest, surrogate, batch_size, behaviour)
             surrogate_names.append(name)
-            work.load(folder, surrogate.size)
+            work.load(data, surrogate.size)
             for preset, levels in product(request.attacks, request.budgets):
                 images = plan.add_set(store, manifest, name, preset, levels)
                 jobs[images.key] = AttackJob(images, preset.build(), surrogate, batch_size)

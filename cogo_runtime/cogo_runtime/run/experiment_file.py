@@ -22,7 +22,7 @@ def read_experiment(path: Path) -> dict[str, Any]:
     values = {_PLURALS.get(key, key): value for key, value in written.items()}
     if len(values) != len(written):
         raise CogoError(f"{path}: an option appears as both singular and plural. Remove one.")
-    for key in ("data", "labels", "out"):
+    for key in ("data", "labels", "class_names", "out"):
         if isinstance(values.get(key), str):
             values[key] = path.parent / Path(values[key]).expanduser()
     for key in values.keys() & {"surrogate", "target"}:

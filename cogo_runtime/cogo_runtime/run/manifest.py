@@ -12,7 +12,9 @@ FORMAT_VERSION = 1
 
 class DataRecord(BaseModel):
     folder: str
+    """Or the data's file, or what stands for a Python data set."""
     label_file: str | None
+    """The data itself where that holds the labels. None only in an unlabelled run."""
     skip: int
     limit: int | None
     images: int
@@ -22,6 +24,9 @@ class DataRecord(BaseModel):
     goals: str | None = None
     """In a targeted run, where the classes that the attacks aim for came from."""
     goals_hash: str | None = None
+    label_base: int | None = None
+    unreadable: list[str] = []
+    """The images that --skip-unreadable left out. They are not counted in `images`."""
 
     def shards(self) -> list[slice]:
         starts = range(0, self.images, self.shard_images)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator
 
 from cogo_engine.backends import Backend
+from cogo_runtime.data.options import DataOptions
 from cogo_runtime.settings import AnyCase, OneOrMore, Settings
 
 
@@ -25,21 +26,17 @@ class Execution(Settings):
             {
                 key: str(value) if key == "device" else value
                 for key, value in options.items()
-                if value is not None and (key, str(value).lower()) != ("batch_size", "auto")
+                if value is not None and not (key == "batch_size" and str(value).lower() == "auto")
             },
             source,
         )
 
 
-class RunOptions(Execution):
-    data: Path
+class RunOptions(Execution, DataOptions):
     out: Path
-    labels: Path | None = None
     attack: OneOrMore[Any] | None = None
     """Anything that `parse_attack` takes."""
     eps: OneOrMore[float | str] | None = None
-    skip: Annotated[int, Field(ge=0)] = 0
-    limit: Annotated[int, Field(ge=1)] | None = None
     sweep: dict[str, tuple[Any, ...]] = Field(default_factory=dict)
     targeted: bool = False
     target_class: Annotated[int, Field(ge=0)] | None = None
@@ -50,6 +47,10 @@ class RunOptions(Execution):
     @property
     def is_targeted(self) -> bool:
         return self.targeted or self.target_class is not None
+
+    @property
+    def takes_listed_goals(self) -> bool:
+        return self.targeted and self.target_class is None
 
     @field_validator("skip_model", mode="before")
     @classmethod
@@ -105,5 +106,6 @@ def _swept(values: object) -> list[Any]:
 class CommandOptions(RunOptions):
     """From Python, models may be objects, so only here are they part of the options."""
 
+    data: Path
     surrogate: OneOrMore[str] | None = None
     target: OneOrMore[str] | None = None

@@ -9,8 +9,8 @@ from cogo_engine.errors import CogoError
 from cogo_engine.hashing import hash_values
 from cogo_engine.target import Target, scores_key
 from cogo_runtime.attacks.presets import Preset, parse_attack
-from cogo_runtime.data.folder import ImageFolder
 from cogo_runtime.data.goals import Goals, choose_goals
+from cogo_runtime.data.image_set import ImageSet
 from cogo_runtime.paper.lineup import Lineup
 from cogo_runtime.run.manifest import (
     AdversarialSet,
@@ -34,23 +34,25 @@ _SCORING_BATCH = {"cpu": 4, "cuda": 64}
 _BEHAVIOUR_TOLERANCE = 0.01
 
 
-def goals_of(options: RunOptions, folder: ImageFolder, classes: int) -> Goals | None:
+def goals_of(options: RunOptions, images: ImageSet, classes: int) -> Goals | None:
     if not options.is_targeted:
         return None
-    return choose_goals(folder, classes, options.seed, options.target_class)
+    return choose_goals(images, classes, options.seed, options.target_class)
 
 
 def start_manifest(
-    store: RunStore, folder: ImageFolder, goals: Goals | None, options: RunOptions, device: str
+    store: RunStore, images: ImageSet, goals: Goals | None, options: RunOptions, device: str
 ) -> Manifest:
     """The run's manifest if it has one, or else a new one."""
     data = DataRecord(
-        folder=str(folder.root),
-        label_file=str(folder.label_file) if folder.label_file else None,
+        folder=images.source.origin,
+        label_file=images.label_origin,
+        label_base=options.label_base,
         skip=options.skip,
         limit=options.limit,
-        images=len(folder.names),
-        images_hash=hash_values(folder.names, folder.hashes, folder.labels),
+        images=len(images.names),
+        images_hash=hash_values(images.names, images.hashes, images.labels),
+        unreadable=images.unreadable,
         shard_images=_SHARD_IMAGES[device],
         goals=goals.source if goals else None,
         goals_hash=hash_values(goals.classes) if goals else None,
@@ -58,6 +60,11 @@ def start_manifest(
     if not store.has_manifest() or not (manifest := store.read_manifest()).sets:
         return Manifest(seed=options.seed, data=data)
     if manifest.data.images_hash != data.images_hash:
+        if manifest.data.images_hash == hash_values(images.names, images.hashes, None):
+            raise CogoError(
+                f"{store.root} holds a run on these images without their labels. Add --no-labels "
+                "to go on with it, or choose another --out."
+            )
         raise CogoError(
             f"{store.root} holds a run on other images or labels ({manifest.data.images} images "
             f"from {manifest.data.folder}). Choose another --out."
@@ -72,6 +79,7 @@ def start_manifest(
         raise CogoError(
             f"{store.root} holds {held}, and these options give other goals. Choose another --out."
         )
+    manifest.data.unreadable = data.unreadable
     return manifest
 
 

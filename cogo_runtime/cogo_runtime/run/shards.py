@@ -10,7 +10,7 @@ import torch
 from cogo_engine.target import Target
 from cogo_runtime.attacks.loop import attack_images
 from cogo_runtime.attacks.method import Attack
-from cogo_runtime.data.folder import ImageFolder
+from cogo_runtime.data.image_set import ImageSet
 from cogo_runtime.progress import progress_bar
 from cogo_runtime.run.first_use import check_first_use
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
@@ -36,12 +36,12 @@ class ShardWork:
         self._shards = dict(enumerate(manifest.data.shards()))
         self._count = manifest.data.count
 
-    def load(self, folder: ImageFolder, size: tuple[int, int]) -> None:
+    def load(self, data: ImageSet, size: tuple[int, int]) -> None:
         key = self._manifest.clean_key(size)
         missing = self._missing(key)
         with progress_bar("Reading", self._count(missing), "image", self._show_progress) as bar:
             for shard in missing:
-                pixels = folder.load(self._shards[shard], size)
+                pixels = data.load(self._shards[shard], size)
                 self._store.write_pixels(key, shard, pixels)
                 bar.update(len(pixels))
 

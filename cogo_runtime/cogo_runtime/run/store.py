@@ -87,6 +87,13 @@ class RunStore:
         labelled = manifest.data.label_file is not None
         return table["name"].to_pylist(), table["label"].to_numpy() if labelled else None
 
+    def read_hashes(self, manifest: Manifest) -> list[str]:
+        """Empty if the index is lost or damaged, since a run writes it again."""
+        try:
+            return _read(self._index_path(manifest))["sha256"].to_pylist()
+        except CogoError:
+            return []
+
     def read_goals(self, manifest: Manifest) -> np.ndarray | None:
         """In a targeted run, the class that the attacks aim for on each image."""
         if manifest.data.goals is None:

@@ -58,6 +58,10 @@ class ExportedSurrogate:
         labels = torch.zeros(len(pixels), dtype=torch.int64)
         return self.gradient(pixels.to(self.device) / 255, labels, draws).logits.argmax(1)
 
+    def class_names(self) -> list[str] | None:
+        """An exported surrogate's metadata has none."""
+        return None
+
     def fitting_batch_size(self) -> int:
         """How many inputs one pass should take."""
         largest = self._session.batch_range[1]

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.hashing import hash_unordered, hash_values
+from cogo_runtime.models.class_names import class_names
 from cogo_runtime.models.classifier import Classifier
 from cogo_runtime.surrogate.member import Member, Tap
 from cogo_runtime.surrogate.sites import (
@@ -87,6 +88,10 @@ class Surrogate:
             )
         self.classes: int = classes[0]
         self.activation_bytes: int = sum(held)
+        self._first_module = classifiers[0].module
+
+    def class_names(self) -> list[str] | None:
+        return class_names(self._first_module, self.classes)
 
     def logits(self, images: Tensor) -> Tensor:
         """For float images in [0, 1]. Other sizes pass through a differentiable resize."""
