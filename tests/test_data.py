@@ -28,7 +28,7 @@ def load_image(path, size):
     [
         "filename,label\na.png,3\nsub/é b.png,65\n",
         "\ufefffilename;label\r\na.png;3\r\nsub/é b.png;65,0\r\n",
-        "filename,label\na.png,3.000e+00\nsub/é b.png,6.500e+01\n",
+        "filename,label\na.png,3E+00\nsub/é b.png,6.500e+01\n",
         "Label\tFile Name\n3\ta.png\n65\tsub\\é b.png",
         "Validation labels, v2\n\nFILENAME,LABEL\n\na.png,3\n,\nsub/e\u0301 b.png,65.0\n",
         'sep=;\n"filename";"label"\n"./a.png";"3"\n"sub/é b.png";"65"\n',

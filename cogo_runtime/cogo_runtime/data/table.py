@@ -118,7 +118,7 @@ def whole_number(text: str) -> int | None:
     if plain := re.fullmatch(r"([0-9]{1,9})(?:[.,]0{1,2})?", text):
         return int(plain[1])
     # NumPy writes 6.500e+01. With fewer decimals than the exponent, digits were rounded away.
-    if scientific := re.fullmatch(r"([0-9])[.,]([0-9]*)[eE]\+?0?([0-8])", text):
+    if scientific := re.fullmatch(r"([0-9])(?:[.,]|(?=[eE]))([0-9]*)[eE]\+?0?([0-8])", text):
         first, decimals, exponent = scientific[1], scientific[2], int(scientific[3])
         if len(decimals) >= exponent and not decimals[exponent:].strip("0"):
             return int(first + decimals[:exponent])
