@@ -12,7 +12,7 @@ from hypothesis import settings
 import tensorrt_double
 from cogo_engine import tensorrt_library, tensorrt_session
 from cogo_runtime.cli.main import main
-from cogo_runtime.run import first_use
+from cogo_runtime.run import first_use, shards
 from support import CLASSES, SHARED_DATA, save_checkpoint, tiny_vit, write_folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
@@ -49,6 +49,19 @@ def target_folder(tmp_path_factory):
 @pytest.fixture
 def data(tmp_path):
     return write_folder(tmp_path / "data", labels=[index % CLASSES for index in range(6)])
+
+
+@pytest.fixture
+def attacked(monkeypatch):
+    """The number of images in each call of the attack loop."""
+    calls, attack_images = [], shards.attack_images
+
+    def counting(attack, surrogate, images, *rest, **options):
+        calls.append(len(images))
+        return attack_images(attack, surrogate, images, *rest, **options)
+
+    monkeypatch.setattr(shards, "attack_images", counting)
+    return calls
 
 
 @pytest.fixture

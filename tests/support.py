@@ -77,5 +77,9 @@ def plain_timm_scores(folder, pixels, crop=1.0):
     return model(torch.stack(inputs)).detach().double()
 
 
+def stored_files(run):
+    return {path.relative_to(run): path.read_bytes() for path in run.rglob("*.parquet")}
+
+
 def relative_error(actual, expected):
     return float((actual - expected).norm() / expected.norm())

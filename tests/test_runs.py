@@ -14,7 +14,16 @@ import cogo_runtime as cogo
 from cogo_engine.hashing import hash_weights
 from cogo_runtime.report.png_export import export_images
 from cogo_runtime.run import shards
-from support import CLASSES, ROOT, make_images, normalise, save_checkpoint, tiny_vit, write_folder
+from support import (
+    CLASSES,
+    ROOT,
+    make_images,
+    normalise,
+    save_checkpoint,
+    stored_files,
+    tiny_vit,
+    write_folder,
+)
 
 QUICK = "cogo:samples=2,steps=2"
 
@@ -32,23 +41,6 @@ def evaluate(data, surrogate_folder, target_folder, tmp_path):
         "precision": "fp32",
     }
     return lambda **options: cogo.evaluate(**defaults | options)
-
-
-@pytest.fixture
-def attacked(monkeypatch):
-    """The number of images in each call of the attack loop."""
-    calls, attack_images = [], shards.attack_images
-
-    def counting(attack, surrogate, images, *rest, **options):
-        calls.append(len(images))
-        return attack_images(attack, surrogate, images, *rest, **options)
-
-    monkeypatch.setattr(shards, "attack_images", counting)
-    return calls
-
-
-def stored_files(run):
-    return {path.relative_to(run): path.read_bytes() for path in run.rglob("*.parquet")}
 
 
 def scripted(clean_answers, adversarial_answers):
@@ -127,7 +119,7 @@ def test_a_run_scores_the_images_that_attack_returns(evaluate, surrogate_folder)
 def test_the_record_says_what_was_really_used(evaluate, tmp_path, surrogate_folder, target_folder):
     evaluate(backend="auto", precision="auto")
     record = json.loads((tmp_path / "run" / "run.json").read_text())
-    assert record["format_version"] == 1
+    assert record["format_version"] == 2
     assert "auto" not in json.dumps(record).replace(str(tmp_path), "")
     assert record["surrogates"][str(surrogate_folder)]["weights_hash"] == hash_weights(tiny_vit())
     assert record["targets"][str(target_folder)]["backend"] == "onnxruntime"
@@ -269,21 +261,6 @@ def test_a_truncated_image_stops_the_run_and_removing_it_is_enough(evaluate, dat
     assert evaluate().cells[0].images == 5
 
 
-def test_a_damaged_file_is_named_and_deleting_it_mends_the_run(evaluate, tmp_path):
-    run = tmp_path / "run"
-    key = evaluate().run.sets[0].key
-    before = stored_files(run)
-    shard = run / "images" / key / "000000.parquet"
-    content = bytearray(shard.read_bytes())
-    content[len(content) // 2] ^= 1
-    shard.write_bytes(content)
-    with pytest.raises(cogo.CogoError, match=rf"{key}.*damaged"):
-        export_images(run, tmp_path / "png")
-    shard.unlink()
-    evaluate()
-    assert stored_files(run) == before
-
-
 def test_a_run_in_use_or_someone_elses_folder_is_refused(evaluate, tmp_path, data):
     with pytest.raises(cogo.CogoError, match="is not a run"):
         evaluate(out=data)
@@ -296,8 +273,8 @@ def test_a_run_in_use_or_someone_elses_folder_is_refused(evaluate, tmp_path, dat
 
 def test_a_newer_format_is_refused(evaluate, tmp_path):
     evaluate()
-    (tmp_path / "run" / "run.json").write_text('{"format_version": 2}')
-    with pytest.raises(cogo.CogoError, match="format version 2"):
+    (tmp_path / "run" / "run.json").write_text('{"format_version": 3}')
+    with pytest.raises(cogo.CogoError, match="format version 3"):
         cogo.load_report(tmp_path / "run")
 
 

@@ -63,7 +63,9 @@ def compare(name: str, arguments: argparse.Namespace, folder: Path) -> None:
     for precision in arguments.precision or PRECISIONS if available else ():
         path = cogo.export_target(model, folder / f"{precision}.onnx", precision, data=data)
         for backend in available:
-            targets[f"{backend} {precision}"] = open_target(resolve_spec(path), backend, str(device))
+            targets[f"{backend} {precision}"] = open_target(
+                resolve_spec(path), backend, str(device)
+            )
         if device.type == "cpu":
             bare[f"onnxruntime {precision}"] = bare_session(path)
 

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from cogo_runtime.progress import progress_bar
 from cogo_runtime.report.results import Report, load_report
 from cogo_runtime.run.bundle import write_bundle
 from cogo_runtime.run.execute import execute_run, execute_scoring
+from cogo_runtime.run.memory import within_memory
 from cogo_runtime.run.options import Execution, RunOptions
 from cogo_runtime.run.participants import identify, open_surrogate
 from cogo_runtime.run.prediction_files import refuse_prediction_files
@@ -73,17 +75,13 @@ def attack[Images: (Tensor, np.ndarray)](
         passes = len(pixels) * recipe.gradient_passes
         batch = execution.batch_size or model.fitting_batch_size()
         with progress_bar("Attacking", passes, "pass", progress) as bar:
-            adversarial = attack_images(
-                recipe,
-                model,
-                pixels,
-                classes,
-                levels,
-                execution.seed,
-                batch,
-                bar.update,
+            work = partial(
+                attack_images,
+                *(recipe, model, pixels, classes, levels, execution.seed),
+                on_passes=bar.update,
                 targeted=target_labels is not None,
             )
+            adversarial, _ = within_memory(work, batch, model.name)
     if given.is_floating_point():
         adversarial = _to_floats(adversarial, pixels, given, levels)
     return adversarial.numpy() if isinstance(images, np.ndarray) else adversarial
@@ -115,6 +113,10 @@ def evaluate(
     precision: str = "auto",
     backend: str = "auto",
     batch_size: int | str = "auto",
+    workers: int | None = None,
+    ray_address: str | None = None,
+    shard: str | None = None,
+    preflight: bool = True,
     progress: bool = True,
 ) -> Report:
     """Does what `cogo run` does. Without `out`, nothing is kept but the report.
@@ -125,6 +127,8 @@ def evaluate(
     a timm model, or any callable from uint8 NCHW images to scores. Pass a mapping to give models
     names of your own.
     """
+    if out is None and (shard or ray_address):
+        raise CogoError("`shard` and `ray_address` need a folder that others can see. Add `out`.")
     with tempfile.TemporaryDirectory() as scratch, torch.inference_mode(False):
         options = RunOptions.from_options(
             {
@@ -150,6 +154,10 @@ def evaluate(
                 "precision": precision,
                 "backend": backend,
                 "batch_size": batch_size,
+                "workers": workers,
+                "ray_address": ray_address,
+                "shard": shard,
+                "preflight": preflight,
             }
         )
         execute_run(options, surrogates, targets, progress)
@@ -164,6 +172,9 @@ def score(
     device: str | torch.device = "auto",
     backend: str = "auto",
     batch_size: int | str = "auto",
+    workers: int | None = None,
+    ray_address: str | None = None,
+    preflight: bool = True,
     progress: bool = True,
 ) -> Report:
     """Does what `cogo score` does: scores a run's stored images on more targets.
@@ -171,7 +182,14 @@ def score(
     A target may also be a CSV file of predictions, from `cogo-replay` or any other system.
     """
     execution = Execution.from_options(
-        {"device": device, "backend": backend, "batch_size": batch_size}
+        {
+            "device": device,
+            "backend": backend,
+            "batch_size": batch_size,
+            "workers": workers,
+            "ray_address": ray_address,
+            "preflight": preflight,
+        }
     )
     execute_scoring(Path(run), targets, execution, progress)
     return load_report(run)

@@ -15,7 +15,9 @@ from cogo_engine.preprocessing import Preprocessing
 Family = Literal["vit", "cnn", "defended", "other"]
 
 
-class Target(Protocol):
+class Described(Protocol):
+    """What a run records of a target."""
+
     @property
     def name(self) -> str: ...
 
@@ -26,6 +28,8 @@ class Target(Protocol):
     def describe(self) -> dict[str, Any]:
         """For the run's record: `backend`, `device`, `weights_hash`, `family` and any settings."""
 
+
+class Target(Described, Protocol):
     def __call__(self, images: Tensor) -> Tensor:
         """uint8 NCHW RGB images of any size to one row of class scores each."""
 
@@ -113,7 +117,7 @@ class CallableTarget:
         return _as_scores(output, len(images), self.name)
 
 
-def scores_key(target: Target) -> str:
+def scores_key(target: Described) -> str:
     """Stored scores are reused only under an equal key, and so never for a callable."""
     for_reports = ("family", "unordered_hash", "precision")
     settings = {key: value for key, value in target.describe().items() if key not in for_reports}

@@ -30,8 +30,7 @@ from cogo_runtime.attacks.suppression import (
     RedundancySuppression,
 )
 from cogo_runtime.settings import Number
-from cogo_runtime.surrogate.exported import AnySurrogate
-from cogo_runtime.surrogate.sites import SiteKind
+from cogo_runtime.surrogate.sites import Site, SiteKind
 
 _SITES: tuple[SiteKind, ...] = ("qkv", "attention", "proj", "mlp")
 _REDUNDANCY = ("pairs", "alpha", "beta_mi", "beta_corr", "bins", "min_weight")
@@ -99,9 +98,8 @@ class Cogo(GradientPreset):
     def takes(self, parameter: str) -> bool:
         return super().takes(parameter) and not self._switched_off(parameter)
 
-    def check_applies(self, surrogates: Sequence[AnySurrogate]) -> None:
-        super().check_applies(surrogates)
-        distilled = any(site.distillation_token for each in surrogates for site in each.sites)
+    def check_matters(self, sites: Sequence[Site]) -> None:
+        distilled = any(site.distillation_token for site in sites)
         if "distillation" in self.model_dump(exclude_defaults=True) and not distilled:
             raise CogoError(
                 f"{self.name}: no surrogate has a distillation token, so `distillation` would "

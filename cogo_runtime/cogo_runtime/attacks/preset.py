@@ -13,6 +13,7 @@ from cogo_runtime.attacks.parts import find_loss, find_rules, find_views
 from cogo_runtime.settings import Number, Settings
 from cogo_runtime.surrogate.exported import AnySurrogate, ExportedSurrogate
 from cogo_runtime.surrogate.model import Loss
+from cogo_runtime.surrogate.sites import Site
 
 NonNegative = Annotated[Number, Field(ge=0, le=1000)]
 Share = Annotated[Number, Field(ge=0, le=1)]
@@ -42,13 +43,20 @@ class Preset(Settings):
         return parameter in type(self).model_fields
 
     def check_applies(self, surrogates: Sequence[AnySurrogate]) -> None:
-        attack = self.build()
         for surrogate in surrogates:
-            if isinstance(surrogate, ExportedSurrogate):
-                check_graph_fits(attack, surrogate)
-            else:
-                for kind in attack.site_kinds:
-                    surrogate.require_sites(kind, self.name)
+            self.check_runs_on(surrogate)
+        self.check_matters([site for surrogate in surrogates for site in surrogate.sites])
+
+    def check_runs_on(self, surrogate: AnySurrogate) -> None:
+        attack = self.build()
+        if isinstance(surrogate, ExportedSurrogate):
+            check_graph_fits(attack, surrogate)
+        else:
+            for kind in attack.site_kinds:
+                surrogate.require_sites(kind, self.name)
+
+    def check_matters(self, sites: Sequence[Site]) -> None:
+        """Refuses a parameter that would change nothing at any site of a run's surrogates."""
 
     @abstractmethod
     def build(self) -> Attack: ...

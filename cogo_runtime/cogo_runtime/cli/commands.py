@@ -12,7 +12,18 @@ from cogo_engine.errors import CogoError
 from cogo_runtime.cli import compiling
 from cogo_runtime.cli.analyze import analyze
 from cogo_runtime.cli.run import run
-from cogo_runtime.cli.shared import TARGET_HELP, Backend, BatchSize, Device, Format, Run, show
+from cogo_runtime.cli.shared import (
+    TARGET_HELP,
+    Backend,
+    BatchSize,
+    Device,
+    Format,
+    NoPreflight,
+    RayAddress,
+    Run,
+    Workers,
+    show,
+)
 from cogo_runtime.version import __version__
 
 log = logging.getLogger("cogo")
@@ -86,6 +97,9 @@ def score(
     device: Device = None,
     backend: Backend = None,
     batch_size: BatchSize = None,
+    workers: Workers = None,
+    ray_address: RayAddress = None,
+    no_preflight: NoPreflight = False,
     format: Format = None,
 ) -> None:
     """Score a run's stored images on more targets, or import predictions made elsewhere."""
@@ -99,6 +113,9 @@ def score(
         device=device or "auto",
         backend=backend or "auto",
         batch_size=batch_size or "auto",
+        workers=workers,
+        ray_address=ray_address,
+        preflight=not no_preflight,
     )
     show(result, format or "table")
 

@@ -16,7 +16,17 @@ from cogo_runtime.cli.data_options import (
     NoLabels,
     SkipUnreadable,
 )
-from cogo_runtime.cli.shared import TARGET_HELP, Backend, BatchSize, Device, Format, show
+from cogo_runtime.cli.shared import (
+    TARGET_HELP,
+    Backend,
+    BatchSize,
+    Device,
+    Format,
+    NoPreflight,
+    RayAddress,
+    Workers,
+    show,
+)
 
 
 def run(
@@ -79,6 +89,12 @@ def run(
     ] = None,
     backend: Backend = None,
     batch_size: BatchSize = None,
+    workers: Workers = None,
+    ray_address: RayAddress = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Do job I's part, of N jobs counted from 0.")
+    ] = None,
+    no_preflight: NoPreflight = False,
     format: Format = None,
 ) -> None:
     """Make adversarial images and score them. Repeat it to resume."""
@@ -107,6 +123,10 @@ def run(
         "precision": precision,
         "backend": backend,
         "batch_size": batch_size,
+        "workers": workers,
+        "ray_address": ray_address,
+        "shard": shard,
+        "preflight": False if no_preflight else None,
     }
     given = {key: value for key, value in typed.items() if value not in (None, [])}
     required = ("data", "out") if preset else ("data", "surrogate", "target", "out")

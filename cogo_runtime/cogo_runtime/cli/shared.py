@@ -27,6 +27,15 @@ Backend = Annotated[
 BatchSize = Annotated[
     str | None, Option(metavar="N", help="Model inputs in one pass, or auto (default).")
 ]
+Workers = Annotated[
+    int | None, Option(metavar="N", help="Share the work among N processes on Ray, one to a GPU.")
+]
+RayAddress = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Use this Ray cluster, not one of our own.")
+]
+NoPreflight = Annotated[
+    bool, Option("--no-preflight", help="Go on even if a model gets the clean images wrong.")
+]
 Format = Annotated[
     Literal["table", "json", "csv", "markdown", "latex", "html"] | None,
     Option(case_sensitive=False, help="The report's format. Default: table."),

@@ -17,8 +17,11 @@ _SYNSET = re.compile(r"n[0-9]{8}(?![0-9])")
 
 
 class Model(Protocol):
-    name: str
-    classes: int
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def classes(self) -> int: ...
 
     def class_names(self) -> list[str] | None: ...
 

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,13 @@ class ImageSet:
     """The names of the images that were left out."""
     source: Source
     positions: list[int]
+
+    def take(self, places: Sequence[int]) -> "ImageSet":
+        """These images, in this order."""
+        columns = ("names", "hashes", "labels", "listed_goals", "positions")
+        given = ((column, getattr(self, column)) for column in columns)
+        taken: dict[str, Any] = {key: x and [x[n] for n in places] for key, x in given}
+        return replace(self, **taken)
 
     def load(self, part: slice, size: tuple[int, int]) -> np.ndarray:
         """uint8 [images, 3, height, width]. Reads only that part."""

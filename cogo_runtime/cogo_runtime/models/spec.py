@@ -40,6 +40,7 @@ class ModelSpec(Settings):
     class_offset: Annotated[int, Field(ge=0)] = 0
     backend: AnyCase[Backend] = "auto"
     family: AnyCase[Family] | None = None
+    accuracy: Annotated[Number, Field(gt=0, lt=1)] | None = None
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from cogo_runtime.data.sampling import spread
 from cogo_runtime.report.cells import Row
-from cogo_runtime.report.quality import spread
 from cogo_runtime.report.sweeps import find_sweeps
 from cogo_runtime.run.manifest import Manifest
 from cogo_runtime.run.store import RunStore

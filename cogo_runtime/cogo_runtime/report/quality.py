@@ -1,13 +1,13 @@
 """How visible the perturbations are: PSNR and SSIM on a fixed sample of the images."""
 
 import math
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 
+from cogo_runtime.data.sampling import spread
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
 from cogo_runtime.run.store import RunStore
 
@@ -27,12 +27,6 @@ class Quality:
     images: int
     psnr: float | None
     ssim: float | None
-
-
-def spread[Item](items: Sequence[Item], count: int) -> list[Item]:
-    """At most `count` items, evenly spaced from the first to the last."""
-    places = np.linspace(0, len(items) - 1, min(count, len(items)))
-    return [items[round(place)] for place in places]
 
 
 def measure_quality(store: RunStore, manifest: Manifest, images: AdversarialSet) -> Quality | None:

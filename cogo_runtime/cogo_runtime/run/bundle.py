@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import os
-import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -25,11 +24,12 @@ from cogo_engine.text import spreadsheet_text
 from cogo_runtime.models.spec import resolve_spec
 from cogo_runtime.models.targets import open_target
 from cogo_runtime.progress import progress_bar
-from cogo_runtime.run.execute import check_target_in_run
+from cogo_runtime.run.checks import check_target_in_run
 from cogo_runtime.run.image_paths import StoredFolder, distinct, image_folders, png_names
 from cogo_runtime.run.manifest import Manifest
 from cogo_runtime.run.prediction_files import refuse_prediction_files
 from cogo_runtime.run.replay_record import BundledTarget
+from cogo_runtime.run.space import check_room
 from cogo_runtime.run.store import RunStore
 
 BUNDLE_FORMAT = 1
@@ -71,7 +71,7 @@ def write_bundle(run: Path, model: str | os.PathLike[str], out: Path, show_progr
         description={k: v for k, v in target.describe().items() if k not in ("backend", "device")},
     )
     count = len(folders) * manifest.data.images
-    _check_room(out, count * sample.nbytes)
+    check_room(out, count * sample.nbytes, "the bundle")
     weight_files = read_onnx(model_file).weight_files
     fields: list[tuple[str, object]] = [
         ("cogo-bundle", BUNDLE_FORMAT),
@@ -134,16 +134,6 @@ def _shards(
         prefix = spreadsheet_text(folder.lasting_path, "./")
         for shard, part in enumerate(manifest.data.shards()):
             yield [f"{prefix}/{file}" for file in files[part]], folder.read(shard)
-
-
-def _check_room(out: Path, needed: int) -> None:
-    existing = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
-    free = shutil.disk_usage(existing).free
-    if needed > free:
-        raise CogoError(
-            f"{out}: the bundle needs {needed / 1e6:,.0f} MB, and {free / 1e6:,.0f} MB are free. "
-            "Choose an --out on a larger disk."
-        )
 
 
 def _sum_file(folder: Path, name: str) -> _Summed:

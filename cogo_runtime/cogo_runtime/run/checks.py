@@ -8,28 +8,19 @@ from torch import Tensor, nn
 
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.target import Target
-from cogo_runtime.attacks.presets import Preset
-from cogo_runtime.surrogate.exported import AnySurrogate
+from cogo_runtime.run.manifest import Manifest
 
 
-def check_surrogates(surrogates: list[AnySurrogate], attacks: list[Preset], targeted: bool) -> None:
-    """That the attacks work on them, and that they can share goals."""
-    for attack in attacks:
-        attack.check_applies(surrogates)
-    first = surrogates[0]
-    for surrogate in surrogates:
-        if targeted and surrogate.classes != first.classes:
-            raise CogoError(
-                f"{first.name} has {first.classes} classes and {surrogate.name} has "
-                f"{surrogate.classes}, so they cannot share goals. Run them separately."
-            )
+def check_target_in_run(target: Target, manifest: Manifest) -> None:
+    for name, surrogate in manifest.surrogates.items():
+        check_target(target, name, surrogate.classes, surrogate.size, manifest.data.has_classes)
 
 
 def check_target(
     target: Target, surrogate: str, classes: int, size: tuple[int, int], labelled: bool
 ) -> None:
     """That it runs, reads 8-bit pixels as such, and has the labels' classes."""
-    white = torch.full((1, 3, *size), 255, dtype=torch.uint8)
+    white = torch.full((2, 3, *size), 255, dtype=torch.uint8)
     try:
         with _first_layer_inputs() as seen:
             width = target(white).shape[1]

@@ -14,20 +14,22 @@ from cogo_runtime.attacks.presets import parse_attack
 from cogo_runtime.data.image_set import ImageSet
 from cogo_runtime.models.spec import ModelSpec
 from cogo_runtime.run import plan, probe
-from cogo_runtime.run.checks import check_surrogates, check_target
+from cogo_runtime.run.checks import check_target
 from cogo_runtime.run.data import find_images, usual_size
+from cogo_runtime.run.index import start_run
+from cogo_runtime.run.loaded import Loaded
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
-from cogo_runtime.run.options import RunOptions
+from cogo_runtime.run.options import WHOLE, RunOptions
 from cogo_runtime.run.participants import (
     EnsembleSpec,
     Model,
     PythonModel,
     members_of,
-    open_surrogate,
     open_targets,
 )
 from cogo_runtime.run.request import Request, read_request
 from cogo_runtime.run.store import RunStore
+from cogo_runtime.run.survey import check_together, survey_surrogate
 from cogo_runtime.run.weights import needs_download, offline
 from cogo_runtime.surrogate.exported import AnySurrogate
 
@@ -57,25 +59,35 @@ class DryRun:
 
 def rehearse_run(options: RunOptions, surrogate_models: object, target_models: object) -> DryRun:
     request = read_request(options, surrogate_models, target_models)
+    if options.uses_ray or options.shard != WHOLE:
+        raise CogoError(
+            "A dry run estimates the whole run in one process. Remove --workers, --ray-address "
+            "and --shard."
+        )
     store = RunStore(options.out)
     store.check_usable()
     found = find_images(options, store, show_progress=True)
     size = usual_size(found, request.surrogates)
     with offline():
-        surrogates = [_open_surrogate(model, options, size) for model in request.surrogates]
-        check_surrogates(surrogates, request.attacks, options.is_targeted)
+        loaded = Loaded(options, size)
+        models = [_surrogate_at_hand(model) for model in request.surrogates]
+        surrogates = [
+            survey_surrogate(model, loaded.surrogate(model), request.attacks, options.batch_size)
+            for model in models
+        ]
+        check_together(surrogates, request.attacks, options.is_targeted)
         data = found.labelled_for(surrogates, options.takes_listed_goals)
         goals = plan.goals_of(options, data, surrogates[0].classes)
         device = resolve_device(options.device).type
-        manifest = plan.start_manifest(store, data, goals, options, device)
+        manifest = start_run(store, data, goals, options, device).manifest
         rehearsal = _Rehearsal(store, manifest, data, options)
-        for model, surrogate in zip(request.surrogates, surrogates, strict=True):
-            rehearsal.add_attacks(model, surrogate, request)
+        for model, surveyed in zip(request.surrogates, surrogates, strict=True):
+            rehearsal.add_attacks(model, loaded.surrogate(surveyed.model), request)
         for target in request.targets:
             rehearsal.add_target(target)
 
-    models = (each for m in (*request.surrogates, *request.targets) for each in members_of(m))
-    missing = (m.model for m in models if isinstance(m, ModelSpec) and needs_download(m))
+    named = (each for m in (*request.surrogates, *request.targets) for each in members_of(m))
+    missing = (m.model for m in named if isinstance(m, ModelSpec) and needs_download(m))
     return DryRun(
         len(data.names),
         rehearsal.cells(),
@@ -106,7 +118,9 @@ class _Rehearsal:
         name = surrogate.name
         # A stand-in's weights are not those that the run knows by its name.
         if name not in self._manifest.surrogates or not any(map(needs_download, members_of(model))):
-            name = plan.add_surrogate(self._manifest, surrogate, batch_size, None)
+            name = plan.add_surrogate(
+                self._manifest, name, plan.surrogate_record(surrogate, batch_size, None)
+            )
         image = self._first_image(surrogate.size)
         # The first backward pass pays for one-off set-up.
         probe.seconds_per_pass(parse_attack("mim:steps=1").build(), surrogate, image, 1)
@@ -190,14 +204,10 @@ def _at_hand(model: Model) -> Model:
     return PythonModel(model.name, timm.create_model(model.model))
 
 
-def _open_surrogate(
-    model: Model | EnsembleSpec, options: RunOptions, size: tuple[int, int] | None
-) -> AnySurrogate:
+def _surrogate_at_hand(model: Model | EnsembleSpec) -> Model | EnsembleSpec:
     if isinstance(model, EnsembleSpec):
-        model = replace(model, members=tuple(map(_at_hand, model.members)))
-    else:
-        model = _at_hand(model)
-    return open_surrogate(model, options, usual_size=size)
+        return replace(model, members=tuple(map(_at_hand, model.members)))
+    return _at_hand(model)
 
 
 def _open_target(model: Model, options: RunOptions) -> Target:

@@ -1,78 +1,137 @@
 """Carries out a run. Everything that can be checked is checked before the attack starts."""
 
+from collections.abc import Sequence
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
 from cogo_engine.devices import resolve_device
 from cogo_engine.errors import CogoError
-from cogo_engine.target import Target
-from cogo_runtime.run import plan
-from cogo_runtime.run.checks import check_surrogates, check_target
+from cogo_runtime.data.goals import Goals
+from cogo_runtime.data.image_set import ImageSet
+from cogo_runtime.run import plan, survey
+from cogo_runtime.run.damage import discard_damaged, mark_sound
 from cogo_runtime.run.data import find_images, usual_size
 from cogo_runtime.run.environment import describe_environment
 from cogo_runtime.run.imports import add_imports, read_import
+from cogo_runtime.run.index import Start, start_run
+from cogo_runtime.run.loaded import Loaded
+from cogo_runtime.run.locks import RunLock
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
-from cogo_runtime.run.options import Execution, RunOptions
-from cogo_runtime.run.participants import identify, open_surrogate, open_targets, probe_behaviour
+from cogo_runtime.run.options import WHOLE, Execution, RunOptions
+from cogo_runtime.run.participants import Model, PythonModel, identify
 from cogo_runtime.run.prediction_files import split_prediction_files
-from cogo_runtime.run.request import read_request
-from cogo_runtime.run.shards import AttackJob, ShardWork
+from cogo_runtime.run.ray_pool import check_workers
+from cogo_runtime.run.request import Request, read_request
+from cogo_runtime.run.space import bytes_to_come, check_room
 from cogo_runtime.run.store import RunStore
+from cogo_runtime.run.survey import SurveyedSurrogate, SurveyedTarget
+from cogo_runtime.run.tasks import Assignment
 from cogo_runtime.run.weights import require_lineup
+from cogo_runtime.run.work import Work
 
 
 def execute_run(
     options: RunOptions, surrogate_models: object, target_models: object, show_progress: bool
 ) -> None:
     request = read_request(options, surrogate_models, target_models)
-    device = resolve_device(options.device)
-    store = RunStore(options.out)
+    store, share = RunStore(options.out), options.shard
     store.check_usable()
+    if options.uses_ray:
+        check_workers(options)
+    if share != WHOLE and any(isinstance(each, PythonModel) for each in request.targets):
+        raise CogoError(
+            "A target that is a Python object is scored afresh by each call, so jobs cannot share "
+            "it. Remove `shard`, or pass a checkpoint or an ONNX file."
+        )
+    device = resolve_device(options.device)
     found = find_images(options, store, show_progress)
     require_lineup(request)
 
-    size = usual_size(found, request.surrogates)
-    surrogates = [open_surrogate(each, options, usual_size=size) for each in request.surrogates]
-    check_surrogates(surrogates, request.attacks, options.is_targeted)
+    loaded = Loaded(options, usual_size(found, request.surrogates))
+    surrogates = [
+        survey.survey_surrogate(each, loaded.surrogate(each), request.attacks, options.batch_size)
+        for each in request.surrogates
+    ]
+    survey.check_together(surrogates, request.attacks, options.is_targeted)
     data = found.labelled_for(surrogates, options.takes_listed_goals)
     goals = plan.goals_of(options, data, surrogates[0].classes)
-    targets = open_targets(request.targets, options)
-    for surrogate, target in product(surrogates, targets):
-        labelled = data.labels is not None or goals is not None
-        check_target(target, surrogate.name, surrogate.classes, surrogate.size, labelled)
+    begin = partial(start_run, store, data, goals, options, device.type)
+    targets = _try_models(loaded, request, surrogates, data, goals, _on_same_images(store, begin()))
 
-    with store.writing():
-        manifest = plan.start_manifest(store, data, goals, options, device.type)
-        # Marks the folder as a run, but binds it to nothing until the clean images are scored.
-        store.write_manifest(manifest)
-        store.write_index(
-            manifest, data.names, data.hashes, data.labels, goals.classes if goals else None
-        )
-        work = ShardWork(store, manifest, show_progress)
+    lock = RunLock(store, share)
+    with lock.working():
+        with lock.planning():
+            start = begin()  # again, as another job may have planned in the meantime
+            assignment = _plan(store, start.manifest, request, surrogates, targets, options)
+            discard_damaged(store, start.manifest, share)
+            sets = [each for each in start.manifest.sets if each.key in assignment.attacks]
+            check_room(store.root, bytes_to_come(store, start.manifest, sets), "the run")
+            start.write(store)
+            work = Work(store, assignment, loaded, share, start.images, show_progress)
+            if share != WHOLE:  # the first job to get here reads for all of them
+                with work.read_clean() as reader:
+                    reader.wait_for_all(show_progress)
+        used = work.finish()
+        with lock.planning():
+            manifest = store.read_manifest()
+            used.record(manifest)
+            store.write_manifest(manifest)
+        mark_sound(store, share)
 
-        jobs: dict[str, AttackJob] = {}
-        surrogate_names = []
-        for spec, surrogate in zip(request.surrogates, surrogates, strict=True):
-            batch_size = options.batch_size or surrogate.fitting_batch_size()
-            behaviour = probe_behaviour(spec, surrogate)
-            name = plan.add_surrogate(manifest, surrogate, batch_size, behaviour)
-            surrogate_names.append(name)
-            work.load(data, surrogate.size)
-            for preset, levels in product(request.attacks, request.budgets):
-                images = plan.add_set(store, manifest, name, preset, levels)
-                jobs[images.key] = AttackJob(images, preset.build(), surrogate, batch_size)
-        target_names = _add_cells(manifest, [j.images for j in jobs.values()], targets, options)
-        named = dict(zip(target_names, targets, strict=True))
-        if request.lineup:
-            plan.add_preset(
-                manifest, request.lineup, request.budgets, surrogate_names, target_names
-            )
-        work.score(named, adversarial=False)
-        work.measure_clean_accuracy(list(jobs.values()), list(named))
-        store.write_manifest(manifest)
 
-        work.attack(list(jobs.values()))
-        work.score(named, adversarial=True)
+def _on_same_images(store: RunStore, start: Start) -> Manifest | None:
+    """The stored manifest, if this command adds no images to it."""
+    stored = store.read_manifest() if start.manifest.sets else None
+    return stored if stored and stored.data.images_hash == start.manifest.data.images_hash else None
+
+
+def _try_models(
+    loaded: Loaded,
+    request: Request,
+    surrogates: list[SurveyedSurrogate],
+    data: ImageSet,
+    goals: Goals | None,
+    passed: Manifest | None,
+) -> list[SurveyedTarget]:
+    samples = None if data.labels is None else cache(partial(survey.sample_data, data))
+    stop = loaded.execution.preflight
+    known = {each.fingerprint: each for each in passed.surrogates.values()} if passed else {}
+    for surrogate in reversed(surrogates):  # the last is still loaded, and the first is used next
+        if earlier := known.get(surrogate.record.fingerprint):
+            surrogate.record.clean_sample = earlier.clean_sample
+        elif samples:
+            survey.try_surrogate(loaded, surrogate, samples(surrogate.record.size), stop)
+    records = [(each.name, each.record) for each in surrogates]
+    labelled = data.labels is not None or goals is not None
+    return [
+        survey.survey_target(loaded, model, records, labelled, samples if stop else None, passed)
+        for model in request.targets
+    ]
+
+
+def _plan(
+    store: RunStore,
+    manifest: Manifest,
+    request: Request,
+    surrogates: list[SurveyedSurrogate],
+    targets: list[SurveyedTarget],
+    options: RunOptions,
+) -> Assignment:
+    names = [plan.add_surrogate(manifest, each.name, each.record) for each in surrogates]
+    added = [
+        (plan.add_set(store, manifest, name, preset, levels), preset)
+        for name, preset, levels in product(names, request.attacks, request.budgets)
+    ]
+    target_names = _add_cells(manifest, [images for images, _ in added], targets, options)
+    if request.lineup:
+        plan.add_preset(manifest, request.lineup, request.budgets, names, target_names)
+    return Assignment(
+        manifest,
+        {name: each.model for name, each in zip(names, surrogates, strict=True)},
+        {images.key: preset.build() for images, preset in added},
+        _models_by_name(target_names, targets),
+    )
 
 
 def execute_scoring(
@@ -85,41 +144,49 @@ def execute_scoring(
     only_imports = bool(files) and not models
     if only_imports and execution.model_dump(exclude_defaults=True):
         raise CogoError(
-            f"{files[0].model} holds finished predictions, which --device, --backend and "
-            "--batch-size cannot change. Remove them."
+            f"{files[0].model} holds finished predictions, which --device, --backend and the "
+            "other options for running a model cannot change. Remove them."
         )
+    if execution.uses_ray:
+        check_workers(execution)
     specs = [] if only_imports else identify(models, "target")
-    with store.writing():
-        manifest = store.read_manifest()
+    with RunLock(store, WHOLE).working():
+        manifest, loaded = store.read_manifest(), Loaded(execution)
         imported = [read_import(store, manifest, file) for file in files]
-        targets = open_targets(specs, execution)
-        for target in targets:
-            check_target_in_run(target, manifest)
+        tried = execution.preflight and manifest.data.label_file is not None
+        samples = cache(partial(survey.sample_run, store, manifest)) if tried else None
+        finished = {images.surrogate for images in store.finished_sets(manifest)}
+        # One with finished images comes first, as its clean images give the sample.
+        records = sorted(manifest.surrogates.items(), key=lambda each: each[0] not in finished)
+        targets = [
+            survey.survey_target(
+                loaded, spec, records, manifest.data.has_classes, samples, manifest
+            )
+            for spec in specs
+        ]
         names = _add_cells(manifest, manifest.sets, targets, execution) if targets else []
-        named = dict(zip(names, targets, strict=True))
         _list_targets(manifest.sets, add_imports(store, manifest, imported, names))
-        work = ShardWork(store, manifest, show_progress)
-        work.score(named, adversarial=False)
-        work.score(named, adversarial=True)
+        assignment = Assignment(manifest, {}, {}, _models_by_name(names, targets))
+        Work(store, assignment, loaded, WHOLE, None, show_progress).finish().record(manifest)
         # Last, so that a target that fails or is interrupted leaves the report as it was.
         store.write_manifest(manifest)
 
 
-def check_target_in_run(target: Target, manifest: Manifest) -> None:
-    labelled = manifest.data.label_file is not None or manifest.data.goals is not None
-    for name, surrogate in manifest.surrogates.items():
-        check_target(target, name, surrogate.classes, surrogate.size, labelled)
+def _models_by_name(names: list[str], targets: list[SurveyedTarget]) -> dict[str, Model]:
+    """The last comes first, since it is still loaded."""
+    return {name: each.model for name, each in reversed(list(zip(names, targets, strict=True)))}
 
 
 def _add_cells(
-    manifest: Manifest, sets: list[AdversarialSet], targets: list[Target], execution: Execution
+    manifest: Manifest,
+    sets: list[AdversarialSet],
+    targets: Sequence[SurveyedTarget],
+    execution: Execution,
 ) -> list[str]:
     """Returns the name that the run knows each target under."""
     names = [plan.add_target(manifest, target, execution.batch_size) for target in targets]
     _list_targets(sets, names)
-    environment = describe_environment(resolve_device(execution.device))
-    if environment not in manifest.environments:
-        manifest.environments.append(environment)
+    manifest.add_environment(describe_environment(resolve_device(execution.device)))
     return names
 
 

@@ -3,13 +3,12 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from cogo_engine.errors import CogoError
 from cogo_engine.hashing import hash_values
-from cogo_engine.target import Target
 from cogo_runtime.data.predictions import read_predictions
 from cogo_runtime.run import import_checks, plan
 from cogo_runtime.run.image_paths import distinct, image_folders, png_names
@@ -92,8 +91,7 @@ def add_imports(
     keys = {name: manifest.targets[name].scores_key for name in scored}
     names = []
     for each in imports:
-        # The plan reads a target's record, and never calls it.
-        name = plan.add_target(manifest, cast("Target", each), batch_size=1)
+        name = plan.add_target(manifest, each, batch_size=1)
         record = manifest.targets[name]
         if keys.setdefault(name, record.scores_key) != record.scores_key:
             raise CogoError(f"Two different targets are called '{name}'. Rename one.")
@@ -110,9 +108,7 @@ def add_imports(
 
 
 def _note_replay(manifest: Manifest, name: str, runtime: ReplayRuntime) -> None:
-    environment = {"cogo-replay": runtime.provider, "onnxruntime": runtime.onnxruntime}
-    if environment not in manifest.environments:
-        manifest.environments.append(environment)
+    manifest.add_environment({"cogo-replay": runtime.provider, "onnxruntime": runtime.onnxruntime})
     for other, record in manifest.targets.items():
         if other != name and record.fingerprint == manifest.targets[name].fingerprint:
             log.warning("%s is the same model as %s, and means count both", name, other)

@@ -1,13 +1,16 @@
 """run.json: everything about a run but its pixels and predictions."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from cogo_engine.hashing import hash_values
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_VERSIONS = (1, 2)
+"""Version 2 adds `earlier_ends` and `first_hash`, which a reader must not overlook."""
 
 
 class DataRecord(BaseModel):
@@ -27,14 +30,33 @@ class DataRecord(BaseModel):
     label_base: int | None = None
     unreadable: list[str] = []
     """The images that --skip-unreadable left out. They are not counted in `images`."""
+    earlier_ends: list[int] = []
+    """How many images the run had each time that it gained more. A shard ends at each."""
+    first_hash: str | None = None
+    """The `images_hash` from before it gained any."""
+
+    @property
+    def key(self) -> str:
+        return self.first_hash or self.images_hash
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether labels or goals tie every model to the same classes."""
+        return self.label_file is not None or self.goals is not None
 
     def shards(self) -> list[slice]:
-        starts = range(0, self.images, self.shard_images)
-        return [slice(start, min(start + self.shard_images, self.images)) for start in starts]
+        return [
+            slice(start, min(start + self.shard_images, end))
+            for begin, end in pairwise((0, *self.earlier_ends, self.images))
+            for start in range(begin, end, self.shard_images)
+        ]
+
+    def shard_sizes(self) -> list[int]:
+        return [part.stop - part.start for part in self.shards()]
 
     def count(self, shards: Iterable[int]) -> int:
         """How many images these shards hold."""
-        return sum(min(self.shard_images, self.images - n * self.shard_images) for n in shards)
+        return sum(map(self.shard_sizes().__getitem__, shards))
 
 
 class SurrogateRecord(BaseModel):
@@ -105,8 +127,12 @@ class Manifest(BaseModel):
     environments: list[dict[str, str]] = []
     """The versions and hardware of each process that worked on the run."""
 
+    def add_environment(self, environment: dict[str, str]) -> None:
+        if environment not in self.environments:
+            self.environments.append(environment)
+
     def clean_key(self, size: tuple[int, int]) -> str:
-        return hash_values(self.data.images_hash, self.data.shard_images, size)[:16]
+        return hash_values(self.data.key, self.data.shard_images, size)[:16]
 
     def clean_key_of(self, images: AdversarialSet) -> str:
         return self.clean_key(self.surrogates[images.surrogate].size)

@@ -1,7 +1,9 @@
 """A run's options, from the command line, Python or an experiment file."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -12,12 +14,33 @@ from cogo_runtime.data.options import DataOptions
 from cogo_runtime.settings import AnyCase, OneOrMore, Settings
 
 
+@dataclass(frozen=True)
+class Share:
+    """One job's part of a run: every `count`-th shard."""
+
+    index: int
+    count: int
+
+    def __contains__(self, shard: int) -> bool:
+        return shard % self.count == self.index
+
+
+WHOLE = Share(0, 1)
+
+
 class Execution(Settings):
     device: AnyCase[str] = "auto"
     precision: AnyCase[str] = "auto"
     backend: AnyCase[Backend] = "auto"
     batch_size: Annotated[int, Field(ge=1)] | None = None
     seed: int = 0
+    workers: Annotated[int, Field(ge=1, le=4096)] | None = None
+    ray_address: Annotated[str, Field(min_length=1)] | None = None
+    preflight: bool = True
+
+    @property
+    def uses_ray(self) -> bool:
+        return bool(self.workers or self.ray_address)
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any], source: str = "Options") -> Self:
@@ -43,6 +66,7 @@ class RunOptions(Execution, DataOptions):
     preset: AnyCase[str] | None = None
     skip_model: tuple[str, ...] = ()
     replace: dict[str, str] = Field(default_factory=dict)
+    shard: Share = WHOLE
 
     @property
     def is_targeted(self) -> bool:
@@ -51,6 +75,14 @@ class RunOptions(Execution, DataOptions):
     @property
     def takes_listed_goals(self) -> bool:
         return self.targeted and self.target_class is None
+
+    @field_validator("shard", mode="before")
+    @classmethod
+    def _read_share(cls, value: object) -> Share:
+        numbers = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", str(value))
+        if not numbers or int(numbers[1]) >= int(numbers[2]):
+            raise ValueError("should be I/N, with I from 0 to N - 1, like 0/8")
+        return Share(int(numbers[1]), int(numbers[2]))
 
     @field_validator("skip_model", mode="before")
     @classmethod

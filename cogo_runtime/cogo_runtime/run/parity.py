@@ -13,7 +13,7 @@ from cogo_engine.errors import CogoError
 from cogo_engine.parity import batch_sizes, score_at_batch
 from cogo_engine.target import Target
 from cogo_runtime.progress import progress_bar
-from cogo_runtime.run.execute import check_target_in_run
+from cogo_runtime.run.checks import check_target_in_run
 from cogo_runtime.run.options import Execution
 from cogo_runtime.run.participants import identify, open_targets
 from cogo_runtime.run.plan import scoring_batch_size
@@ -66,7 +66,7 @@ def compare_decisions(
         check_target_in_run(target, manifest)
     names, labels = store.read_index(manifest)
     count = min(limit, len(names))
-    shards = range(-(-count // manifest.data.shard_images))
+    shards = [n for n, part in enumerate(manifest.data.shards()) if part.start < count]
     batches = batch_sizes(max(scoring_batch_size(t, executions[0].batch_size) for t in pair))
     surrogates = dict.fromkeys(images.surrogate for images in sets)
     total = 2 * len(batches) * count * (len(sets) + len(surrogates))

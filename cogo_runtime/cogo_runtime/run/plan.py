@@ -7,14 +7,13 @@ from collections.abc import Container, Iterator
 
 from cogo_engine.errors import CogoError
 from cogo_engine.hashing import hash_values
-from cogo_engine.target import Target, scores_key
+from cogo_engine.target import Described, scores_key
 from cogo_runtime.attacks.presets import Preset, parse_attack
 from cogo_runtime.data.goals import Goals, choose_goals
 from cogo_runtime.data.image_set import ImageSet
 from cogo_runtime.paper.lineup import Lineup
 from cogo_runtime.run.manifest import (
     AdversarialSet,
-    DataRecord,
     Manifest,
     PresetRecord,
     SurrogateRecord,
@@ -27,8 +26,6 @@ from cogo_runtime.surrogate.precision import PRECISIONS
 
 log = logging.getLogger("cogo")
 
-# A shard is what a killed run can lose: minutes on a CPU, yet a full batch on a GPU.
-_SHARD_IMAGES = {"cpu": 20, "cuda": 200}
 _SCORING_BATCH = {"cpu": 4, "cuda": 64}
 # Above what fp32 rounding on another machine does to a gradient.
 _BEHAVIOUR_TOLERANCE = 0.01
@@ -40,54 +37,14 @@ def goals_of(options: RunOptions, images: ImageSet, classes: int) -> Goals | Non
     return choose_goals(images, classes, options.seed, options.target_class)
 
 
-def start_manifest(
-    store: RunStore, images: ImageSet, goals: Goals | None, options: RunOptions, device: str
-) -> Manifest:
-    """The run's manifest if it has one, or else a new one."""
-    data = DataRecord(
-        folder=images.source.origin,
-        label_file=images.label_origin,
-        label_base=options.label_base,
-        skip=options.skip,
-        limit=options.limit,
-        images=len(images.names),
-        images_hash=hash_values(images.names, images.hashes, images.labels),
-        unreadable=images.unreadable,
-        shard_images=_SHARD_IMAGES[device],
-        goals=goals.source if goals else None,
-        goals_hash=hash_values(goals.classes) if goals else None,
-    )
-    if not store.has_manifest() or not (manifest := store.read_manifest()).sets:
-        return Manifest(seed=options.seed, data=data)
-    if manifest.data.images_hash != data.images_hash:
-        if manifest.data.images_hash == hash_values(images.names, images.hashes, None):
-            raise CogoError(
-                f"{store.root} holds a run on these images without their labels. Add --no-labels "
-                "to go on with it, or choose another --out."
-            )
-        raise CogoError(
-            f"{store.root} holds a run on other images or labels ({manifest.data.images} images "
-            f"from {manifest.data.folder}). Choose another --out."
-        )
-    if manifest.seed != options.seed:
-        raise CogoError(
-            f"{store.root} holds a run with seed {manifest.seed}. Use that, or another --out."
-        )
-    if manifest.data.goals_hash != data.goals_hash:
-        earlier = manifest.data.goals
-        held = f"a targeted run whose goals are {earlier}" if earlier else "an untargeted run"
-        raise CogoError(
-            f"{store.root} holds {held}, and these options give other goals. Choose another --out."
-        )
-    manifest.data.unreadable = data.unreadable
-    return manifest
+def precision_of(surrogate: AnySurrogate) -> str:
+    return next(name for name, dtype in PRECISIONS.items() if dtype == surrogate.dtype)
 
 
-def add_surrogate(
-    manifest: Manifest, surrogate: AnySurrogate, batch_size: int, behaviour: list[float] | None
-) -> str:
-    """Returns its name in the run: the earlier one, if only its path is spelt differently."""
-    record = SurrogateRecord(
+def surrogate_record(
+    surrogate: AnySurrogate, batch_size: int, behaviour: list[float] | None
+) -> SurrogateRecord:
+    return SurrogateRecord(
         fingerprint=surrogate.fingerprint,
         weights_hash=surrogate.weights_hash,
         member_hashes=surrogate.member_hashes,
@@ -96,13 +53,17 @@ def add_surrogate(
         mean=surrogate.preprocessing.mean,
         std=surrogate.preprocessing.std,
         device=surrogate.device.type,
-        precision=next(name for name, dtype in PRECISIONS.items() if dtype == surrogate.dtype),
+        precision=precision_of(surrogate),
         backend=surrogate.backend,
         batch_size=batch_size,
         behaviour=behaviour,
     )
+
+
+def add_surrogate(manifest: Manifest, given_name: str, record: SurrogateRecord) -> str:
+    """Returns its name in the run: the earlier one, if only its path is spelt differently."""
     twins = (name for name, other in manifest.surrogates.items() if _is_same(other, record))
-    name = _name_in_run(surrogate.name, manifest.surrogates, twins)
+    name = _name_in_run(given_name, manifest.surrogates, twins)
     earlier = manifest.surrogates.get(name, record)
     if (earlier.device, earlier.precision) != (record.device, record.precision):
         raise CogoError(
@@ -136,11 +97,11 @@ def _name_in_run(name: str, taken: Container[str], twins: Iterator[str]) -> str:
     return twin or name
 
 
-def scoring_batch_size(target: Target, asked: int | None) -> int:
+def scoring_batch_size(target: Described, asked: int | None) -> int:
     return asked or _SCORING_BATCH[target.describe()["device"]]
 
 
-def add_target(manifest: Manifest, target: Target, batch_size: int | None) -> str:
+def add_target(manifest: Manifest, target: Described, batch_size: int | None) -> str:
     """Returns its name in the run."""
     description = target.describe()
     record = TargetRecord(
@@ -161,7 +122,7 @@ def add_target(manifest: Manifest, target: Target, batch_size: int | None) -> st
     return name
 
 
-def check_unchanged(manifest: Manifest, name: str, target: Target) -> None:
+def check_unchanged(manifest: Manifest, name: str, target: Described) -> None:
     identity = target.fingerprint, target.describe()["weights_hash"]
     earlier = manifest.targets.get(name)
     if earlier and (earlier.fingerprint, earlier.weights_hash) != identity:

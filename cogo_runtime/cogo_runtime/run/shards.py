@@ -1,141 +1,155 @@
-"""The work on a run's shards: each function skips those that are already stored."""
+"""Does a run's tasks. A local run and each Ray worker use this one class."""
 
-import logging
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
-from cogo_engine.target import Target
+from cogo_engine.errors import CogoError
 from cogo_runtime.attacks.loop import attack_images
-from cogo_runtime.attacks.method import Attack
-from cogo_runtime.data.image_set import ImageSet
-from cogo_runtime.progress import progress_bar
+from cogo_runtime.run.clean import CleanReader
+from cogo_runtime.run.damage import forget_predictions
 from cogo_runtime.run.first_use import check_first_use
-from cogo_runtime.run.manifest import AdversarialSet, Manifest
+from cogo_runtime.run.loaded import Loaded
+from cogo_runtime.run.memory import within_memory
+from cogo_runtime.run.plan import precision_of
 from cogo_runtime.run.store import RunStore
-from cogo_runtime.surrogate.exported import AnySurrogate
+from cogo_runtime.run.tasks import Assignment, Task
 
-log = logging.getLogger("cogo")
-
-
-@dataclass(frozen=True)
-class AttackJob:
-    images: AdversarialSet
-    attack: Attack
-    surrogate: AnySurrogate
-    batch_size: int
+Progress = Callable[[int], object]
 
 
-class ShardWork:
-    def __init__(self, store: RunStore, manifest: Manifest, show_progress: bool) -> None:
-        self._store, self._manifest, self._show_progress = store, manifest, show_progress
+@dataclass
+class Lowered:
+    """The batch sizes that memory forced on models."""
+
+    surrogates: dict[str, int] = field(default_factory=dict)
+    targets: dict[str, int] = field(default_factory=dict)
+
+
+class ShardWorker:
+    def __init__(self, store: RunStore, assignment: Assignment, loaded: Loaded) -> None:
+        self._store, self._assignment, self._loaded = store, assignment, loaded
+        self._manifest = manifest = assignment.manifest
+        self._sets = {images.key: images for images in manifest.sets}
+        self._parts = manifest.data.shards()
         self._names, self._labels = store.read_index(manifest)
         self._goals = store.read_goals(manifest)
-        self._shards = dict(enumerate(manifest.data.shards()))
-        self._count = manifest.data.count
+        self._checked: set[tuple[str, bool]] = set()
+        self.lowered = Lowered()
 
-    def load(self, data: ImageSet, size: tuple[int, int]) -> None:
-        key = self._manifest.clean_key(size)
-        missing = self._missing(key)
-        with progress_bar("Reading", self._count(missing), "image", self._show_progress) as bar:
-            for shard in missing:
-                pixels = data.load(self._shards[shard], size)
-                self._store.write_pixels(key, shard, pixels)
-                bar.update(len(pixels))
-
-    def measure_clean_accuracy(self, jobs: list[AttackJob], targets: list[str]) -> None:
-        """Shows wrong labels or preprocessing while there is still time to stop the run."""
-        if self._labels is None:
+    def run(
+        self, tasks: Sequence[Task], on_progress: Progress, clean: CleanReader | None = None
+    ) -> None:
+        """Reads the next shard and stores the last one while it works on this one."""
+        if not tasks:
             return
-        for name, job in {job.images.surrogate: job for job in jobs}.items():
-            clean = torch.from_numpy(self._store.read_clean(self._manifest, job.images, 0))
-            answers = torch.cat([job.surrogate.predict(x) for x in clean.split(job.batch_size)])
-            right = int(np.sum(answers.cpu().numpy() == self._labels[self._shards[0]]))
-            self._manifest.surrogates[name].clean_sample = (right, len(clean))
-            log.info("Surrogate %s has %d of the first %d images right", name, right, len(clean))
-        key = self._manifest.clean_key_of(jobs[0].images)
-        for name in targets:
-            scores_key = self._manifest.targets[name].scores_key
-            classes = self._store.read_predictions(self._manifest, scores_key, key)
-            right = int(np.sum(self._labels == classes))
-            log.info("Target %s has %d of %d images right", name, right, len(self._labels))
+        with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
+            reading = reader.submit(self._read, tasks[0], clean)
+            writing: Future[None] | None = None
+            for task, following in zip(tasks, [*tasks[1:], None], strict=True):
+                pixels = reading.result()
+                if following:
+                    reading = reader.submit(self._read, following, clean)
+                work = self._attack if task.target is None else self._score
+                result = work(task, torch.from_numpy(pixels), on_progress).numpy()
+                if writing:
+                    writing.result()
+                writing = writer.submit(self._write, task, pixels, result)
+        if writing:
+            writing.result()
 
-    def attack(self, jobs: list[AttackJob]) -> None:
-        """One progress bar covers all the jobs, for one time estimate."""
-        missing = {job.images.key: self._missing(job.images.key) for job in jobs}
-        waiting = [job for job in jobs if missing[job.images.key]]
-        for name in dict.fromkeys(job.images.surrogate for job in waiting):
-            record = self._manifest.surrogates[name]
-            log.info(
-                "Attacking %d images at %dx%d with %s (%s, %s)",
-                *(len(self._names), *record.size, name, record.device, record.precision),
-            )
+    def _read(self, task: Task, clean: CleanReader | None) -> np.ndarray:
+        images = self._sets[task.set_key]
+        if clean:
+            clean.wait_for(self._manifest.clean_key_of(images), task.shard)
+        is_clean = task.target is None or task.clean
+        read = self._store.read_clean if is_clean else self._store.read_adversarial
+        return read(self._manifest, images, task.shard)
+
+    def _write(self, task: Task, pixels: np.ndarray, result: np.ndarray) -> None:
+        images = self._sets[task.set_key]
+        if task.target is None:
+            forget_predictions(self._store, self._manifest, images.key, task.shard)
+            self._store.write_adversarial(images, task.shard, pixels, result)
+            return
+        key = self._manifest.clean_key_of(images) if task.clean else images.key
+        scores_key = self._manifest.targets[task.target].scores_key
+        names = self._names[self._parts[task.shard]]
+        self._store.write_predictions(scores_key, key, task.shard, names, result)
+
+    def _attack(self, task: Task, pixels: torch.Tensor, on_progress: Progress) -> torch.Tensor:
+        images = self._sets[task.set_key]
+        name, record = images.surrogate, self._manifest.surrogates[images.surrogate]
+        surrogate = self._loaded.surrogate(self._assignment.surrogates[name])
+        _check_planned(
+            f"surrogate '{name}'",
+            (record.fingerprint, record.device, record.backend, record.precision),
+            (
+                surrogate.fingerprint,
+                surrogate.device.type,
+                surrogate.backend,
+                precision_of(surrogate),
+            ),
+        )
         targeted = self._goals is not None
-        passes = sum(self._count(missing[j.images.key]) * j.images.gradient_passes for j in waiting)
-        with progress_bar("Attacking", passes, "pass", self._show_progress) as bar:
-            for job in waiting:
-                bar.set_postfix_str(job.attack.name, refresh=False)
-                for shard in missing[job.images.key]:
-                    clean = self._store.read_clean(self._manifest, job.images, shard)
-                    adversarial = attack_images(
-                        job.attack,
-                        job.surrogate,
-                        torch.from_numpy(clean),
-                        self._part(self._goals if targeted else self._labels, shard),
-                        job.images.levels,
-                        self._manifest.seed,
-                        job.batch_size,
-                        bar.update,
-                        targeted=targeted,
-                    )
-                    self._store.write_adversarial(job.images, shard, clean, adversarial.numpy())
+        classes = self._goals if targeted else self._labels
+        own = None if classes is None else torch.tensor(classes[self._parts[task.shard]]).long()
+        attack, seed = self._assignment.attacks[images.key], self._manifest.seed
 
-    def score(self, targets: dict[str, Target], adversarial: bool) -> None:
-        """Scores the adversarial or the clean images of every set that lists these targets."""
-        records = self._manifest.targets
-        sets: dict[str, AdversarialSet] = {}
-        work: dict[tuple[str, int], set[str]] = defaultdict(set)
-        for images in self._manifest.sets:
-            key = images.key if adversarial else self._manifest.clean_key_of(images)
-            sets[key] = images
-            for shard in self._shards:
-                if self._store.has_images(key, shard):
-                    work[key, shard] |= {
-                        name
-                        for name in targets.keys() & images.targets
-                        if not self._store.has_predictions(records[name].scores_key, key, shard)
-                    }
+        def work(batch: int) -> torch.Tensor:
+            arguments = attack, surrogate, pixels, own, images.levels, seed, batch, on_progress
+            return attack_images(*arguments, targeted=targeted)
 
-        read = self._store.read_adversarial if adversarial else self._store.read_clean
-        total = sum(self._count([shard]) * len(names) for (_, shard), names in work.items())
-        checked: set[tuple[str, bool]] = set()
-        description = "Scoring" if adversarial else "Scoring clean images"
-        with progress_bar(description, total, "image", self._show_progress) as bar:
-            for (key, shard), waiting in work.items():
-                if not waiting:
-                    continue
-                pixels = torch.from_numpy(read(self._manifest, sets[key], shard))
-                files = self._names[self._shards[shard]]
-                is_attacked = adversarial and sets[key].gradient_passes > 0
-                for name in sorted(waiting):
-                    if (name, is_attacked) not in checked:
-                        checked.add((name, is_attacked))
-                        check_first_use(
-                            targets[name], pixels, records[name].batch_size, is_attacked
-                        )
-                    batches = pixels.split(records[name].batch_size)
-                    classes = torch.cat([targets[name](x).argmax(1) for x in batches]).numpy()
-                    self._store.write_predictions(
-                        records[name].scores_key, key, shard, files, classes
-                    )
-                    bar.update(len(files))
+        return _fitting(work, self.lowered.surrogates, name, record.batch_size)
 
-    def _missing(self, key: str) -> list[int]:
-        return self._store.missing_shards(self._manifest, key)
+    def _score(self, task: Task, pixels: torch.Tensor, on_progress: Progress) -> torch.Tensor:
+        name = task.target
+        assert name is not None
+        record, target = (
+            self._manifest.targets[name],
+            self._loaded.target(self._assignment.targets[name]),
+        )
+        found = target.describe()
+        _check_planned(
+            f"target '{name}'",
+            (record.fingerprint, record.device, record.backend),
+            (target.fingerprint, found["device"], found["backend"]),
+        )
+        is_attacked = not task.clean and self._sets[task.set_key].gradient_passes > 0
 
-    def _part(self, classes: np.ndarray | None, shard: int) -> torch.Tensor | None:
-        if classes is None:
-            return None
-        return torch.tensor(classes[self._shards[shard]], dtype=torch.int64)
+        def work(batch: int) -> torch.Tensor:
+            if (name, is_attacked) not in self._checked:
+                check_first_use(target, pixels, batch, is_attacked)
+                self._checked.add((name, is_attacked))
+            return torch.cat([target(part).argmax(1) for part in pixels.split(batch)])
+
+        classes = _fitting(work, self.lowered.targets, name, record.batch_size)
+        on_progress(task.work)
+        return classes
+
+
+def _fitting(
+    work: Callable[[int], torch.Tensor], lowered: dict[str, int], name: str, planned: int
+) -> torch.Tensor:
+    result, batch = within_memory(work, lowered.get(name, planned), name)
+    if batch != planned:
+        lowered[name] = batch
+    return result
+
+
+def _check_planned(model: str, planned: tuple[object, ...], found: tuple[object, ...]) -> None:
+    """A model is opened again to be used, maybe hours later or on another machine."""
+    if planned[0] != found[0]:
+        raise CogoError(
+            f"The {model} has other weights or settings than when the run was planned. Give every "
+            "machine the same files, leave them as they are, and repeat the command."
+        )
+    if planned != found:
+        here, there = (", ".join(map(str, each[1:])) for each in (found, planned))
+        raise CogoError(
+            f"The {model} was planned for {there}, but opens here on {here}. Use machines that "
+            "are alike, or name the --device, --backend and --precision."
+        )

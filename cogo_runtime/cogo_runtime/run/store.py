@@ -2,17 +2,27 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.files import atomic_write
-from cogo_runtime.run.manifest import FORMAT_VERSION, AdversarialSet, Manifest
+from cogo_runtime.run.manifest import FORMAT_VERSION, READABLE_VERSIONS, AdversarialSet, Manifest
+
+
+class DamagedError(CogoError):
+    path: Path
+
+
+class IndexRow(NamedTuple):
+    name: str
+    sha256: str
+    label: int | None
+    goal: int | None
 
 
 class RunStore:
@@ -32,19 +42,6 @@ class RunStore:
                 f"{self.root} exists and is not a run. Give --out a new or empty folder."
             )
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        self.root.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.root / ".lock").acquire(blocking=False)
-        except Timeout as error:
-            raise CogoError(
-                f"{self.root}: another process is working on this run. Wait for it to end, "
-                "or choose another --out."
-            ) from error
-        with lock:
-            yield
-
     def read_manifest(self) -> Manifest:
         path = self._manifest_path
         if not self.has_manifest():
@@ -52,14 +49,14 @@ class RunStore:
         try:
             values = json.loads(path.read_bytes())
             version = values["format_version"]
-            if version == FORMAT_VERSION:
-                return Manifest.model_validate(values)
+            if version in READABLE_VERSIONS:
+                return Manifest.model_validate(values | {"format_version": FORMAT_VERSION})
         except (ValueError, KeyError, TypeError) as error:
             raise CogoError(
                 f"{path} is damaged: {brief(error)}. Restore it, or run again with another --out."
             ) from error
         raise CogoError(
-            f"{path} has format version {version}, and this release reads {FORMAT_VERSION}. "
+            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade cogo-runtime."
         )
 
@@ -87,12 +84,10 @@ class RunStore:
         labelled = manifest.data.label_file is not None
         return table["name"].to_pylist(), table["label"].to_numpy() if labelled else None
 
-    def read_hashes(self, manifest: Manifest) -> list[str]:
-        """Empty if the index is lost or damaged, since a run writes it again."""
-        try:
-            return _read(self._index_path(manifest))["sha256"].to_pylist()
-        except CogoError:
-            return []
+    def read_rows(self, manifest: Manifest) -> list[IndexRow]:
+        columns = _read(self._index_path(manifest)).to_pydict()
+        none = [None] * len(columns["name"])
+        return list(map(IndexRow, *(columns.get(field, none) for field in IndexRow._fields)))
 
     def read_goals(self, manifest: Manifest) -> np.ndarray | None:
         """In a targeted run, the class that the attacks aim for on each image."""
@@ -104,7 +99,31 @@ class RunStore:
         return self._images_path(key, shard).exists()
 
     def missing_shards(self, manifest: Manifest, key: str) -> list[int]:
-        return [n for n in range(len(manifest.data.shards())) if not self.has_images(key, n)]
+        return sorted({*range(len(manifest.data.shards()))} - {*self.stored_shards(key)})
+
+    def stored_shards(self, key: str) -> list[int]:
+        return _shards_in(self._images_path(key, 0).parent)
+
+    def scored_shards(self, target_key: str, key: str) -> list[int]:
+        return _shards_in(self._predictions_path(target_key, key, 0).parent)
+
+    def data_files(self, manifest: Manifest) -> Iterator[tuple[int, Path]]:
+        """Every stored file of the manifest's images and predictions, with its shard."""
+        for key in {key for s in manifest.sets for key in (s.key, manifest.clean_key_of(s))}:
+            yield from ((n, self._images_path(key, n)) for n in self.stored_shards(key))
+            for scores in {target.scores_key for target in manifest.targets.values()}:
+                shards = self.scored_shards(scores, key)
+                yield from ((n, self._predictions_path(scores, key, n)) for n in shards)
+
+    def images_begun(self, manifest: Manifest) -> int:
+        """How many of the first images any stored file depends on."""
+        last = max((shard for shard, _ in self.data_files(manifest)), default=-1)
+        return sum(manifest.data.shard_sizes()[: last + 1])
+
+    def forget_predictions(self, key: str, shard: int) -> None:
+        """Every target's, also those that the manifest no longer lists."""
+        for folder in (self.root / "predictions").glob("*"):
+            self._predictions_path(folder.name, key, shard).unlink(missing_ok=True)
 
     def finished_sets(self, manifest: Manifest) -> list[AdversarialSet]:
         """The sets whose images are all made. An error if there are none."""
@@ -121,7 +140,10 @@ class RunStore:
     def read_clean(self, manifest: Manifest, images: AdversarialSet, shard: int) -> np.ndarray:
         """The clean images that `images` were made from."""
         size = manifest.surrogates[images.surrogate].size
-        return self._read_pixels(manifest.clean_key(size), shard).reshape(-1, 3, *size)
+        return self.read_sized(manifest.clean_key(size), shard, size)
+
+    def read_sized(self, key: str, shard: int, size: tuple[int, int]) -> np.ndarray:
+        return self._read_pixels(key, shard).reshape(-1, 3, *size)
 
     def write_adversarial(
         self, images: AdversarialSet, shard: int, clean: np.ndarray, adversarial: np.ndarray
@@ -147,9 +169,9 @@ class RunStore:
     def read_predictions(self, manifest: Manifest, target_key: str, key: str) -> np.ndarray | None:
         """One class for each image, or None while any shard is missing."""
         shards = range(len(manifest.data.shards()))
-        paths = [self._predictions_path(target_key, key, shard) for shard in shards]
-        if not all(path.exists() for path in paths):
+        if not {*shards} <= {*self.scored_shards(target_key, key)}:
             return None
+        paths = (self._predictions_path(target_key, key, shard) for shard in shards)
         return np.concatenate([_read(path)["prediction"].to_numpy() for path in paths])
 
     def _read_pixels(self, key: str, shard: int) -> np.ndarray:
@@ -178,12 +200,30 @@ def _write(path: Path, table: pa.Table) -> None:
         )
 
 
+def count_rows(path: Path) -> int:
+    """Reads the whole file, and so checks it."""
+    return _read(path).num_rows
+
+
+def _shards_in(folder: Path) -> list[int]:
+    return sorted(int(path.stem) for path in folder.glob("[0-9]" * 6 + ".parquet"))
+
+
 def _read(path: Path) -> pa.Table:
     try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        content = b""
+    # Only now is a failure the file's fault. One that cannot be opened must not be discarded.
+    try:
+        with pq.ParquetFile(pa.py_buffer(content), page_checksum_verification=True) as file:
             return file.read(use_threads=False)
-    except (OSError, pa.ArrowException) as error:
-        raise CogoError(
-            f"{path} is missing or damaged: {brief(error)}. Delete it if it is there, and repeat "
-            "the 'cogo run' command to make it again."
-        ) from error
+    except MemoryError:
+        raise
+    except (OSError, ValueError, pa.ArrowException) as cause:
+        error = DamagedError(
+            f"{path} is missing or damaged: {brief(cause)}. Repeat the 'cogo run' command, which "
+            "makes it again."
+        )
+        error.path = path
+        raise error from cause

@@ -35,6 +35,10 @@ def load_surrogate(spec: ModelSpec, device: torch.device, precision: str) -> Sur
     return load(spec, device, precision)
 
 
+def forget_surrogate() -> None:
+    _load_remembering_last.cache_clear()
+
+
 def _load(spec: ModelSpec, device: torch.device, precision: str) -> Surrogate:
     return Surrogate(load_member(spec), device, PRECISIONS[precision])
 

@@ -1,0 +1,101 @@
+"""Stops a run whose models get a clean sample wrong, since its rates would mean nothing."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.special import bdtr
+from torch import Tensor
+
+from cogo_engine.errors import CogoError
+from cogo_engine.target import Target
+from cogo_runtime.models.spec import ModelSpec
+from cogo_runtime.run.memory import within_memory
+
+log = logging.getLogger("cogo")
+
+SAMPLE_IMAGES = 32
+_LEVEL = 1e-3
+_OVERRIDE = "If the models and labels are right as they are, add --no-preflight."
+
+
+@dataclass(frozen=True)
+class Sample:
+    pixels: Tensor
+    labels: np.ndarray
+
+
+def in_batches(score: Callable[[Tensor], Tensor], pixels: Tensor, batch: int, name: str) -> Tensor:
+    def work(size: int) -> Tensor:
+        return torch.cat([score(part).cpu() for part in pixels.split(size)])
+
+    return within_memory(work, batch, name)[0]
+
+
+def check_surrogate_answers(
+    name: str, model: object, answers: np.ndarray, labels: np.ndarray, classes: int
+) -> None:
+    shifts = {
+        -1: "The labels seem to count from 1: add --label-base 1",
+        1: "The labels seem to be one too low: if the file counts from 0, add --label-base 0",
+    }
+    cause = "Check that the labels belong to these images and use its classes, in its order"
+    _check(f"Surrogate {name}", model, answers, labels, classes, shifts, cause)
+
+
+def check_target_answers(target: Target, model: object, sample: Sample, batch: int) -> None:
+    """The surrogates have passed on the same labels, so the fault lies with this model."""
+    scores = in_batches(target, sample.pixels, batch, target.name)
+    shifts = {
+        -1: "Its classes seem to be one too low: check class_offset in its .toml",
+        1: "Its first class seems to be a background class: set class_offset = 1 in its .toml",
+    }
+    cause = "Check its mean, std, pixel_range and channels, and the order of its classes"
+    name = f"Target {target.name}"
+    _check(name, model, scores.argmax(1).numpy(), sample.labels, scores.shape[1], shifts, cause)
+    if isinstance(model, ModelSpec) and model.is_graph:
+        swapped = in_batches(target, sample.pixels.flip(1), batch, target.name)
+        gain = _lead(swapped, sample.labels) - _lead(scores, sample.labels)
+        # The wrong order can cost only a few points of accuracy, but it lowers most leads.
+        if _is_rare(better := int((gain > 0).sum()), worse := int((gain < 0).sum())):
+            raise CogoError(
+                f"{name} is surer of {better} of {better + worse} clean images with red and blue "
+                f"swapped. Correct `channels` in its .toml. {_OVERRIDE}"
+            )
+
+
+def _check(
+    name: str,
+    model: object,
+    answers: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    shifts: dict[int, str],
+    cause: str,
+) -> None:
+    right, tried = int((answers == labels).sum()), len(labels)
+    found = f"{name} has {right} of {tried} sampled clean images right"
+    for shift, remedy in shifts.items():
+        if _is_rare(shifted := int((answers == labels + shift).sum()), right):
+            raise CogoError(f"{found}, but {shifted} with labels one off. {remedy}. {_OVERRIDE}")
+    chance = 1 / classes
+    is_near_chance = right / tried < chance + 0.1 * (1 - chance)
+    if is_near_chance and bdtr(right, tried, (1 + chance) / 2) < _LEVEL:
+        raise CogoError(f"{found}, which is near chance. {cause}. {_OVERRIDE}")
+    declared = model.accuracy if isinstance(model, ModelSpec) else None
+    if declared and bdtr(right, tried, declared) < _LEVEL:
+        raise CogoError(f"{found}, and its .toml declares {declared:.0%}. {cause}. {_OVERRIDE}")
+    log.info("%s", found)
+
+
+def _is_rare(wins: int, losses: int) -> bool:
+    """A one-sided sign test."""
+    return wins > 0 and bool(bdtr(losses, wins + losses, 0.5) < _LEVEL)
+
+
+def _lead(scores: Tensor, labels: np.ndarray) -> Tensor:
+    """Of the true class over its best rival."""
+    true_class = torch.tensor(labels, dtype=torch.int64)[:, None]
+    return scores.gather(1, true_class)[:, 0] - scores.scatter(1, true_class, -torch.inf).amax(1)
