@@ -11,13 +11,14 @@ import pytest
 import torch
 from PIL import Image
 from timm.data import ImageNetInfo
-from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 import cogo_runtime
 from cogo_engine.errors import CogoError
 from cogo_runtime.data import images as image_files
+from cogo_runtime.run.experiment_file import read_experiment
 from opened_data import OnlyClasses, open_data, write_images
 from support import SHARED_DATA, make_images, tiny_vit, write_folder
 
@@ -265,6 +266,36 @@ def test_an_image_folders_own_numbers_are_not_taken_for_the_models(tmp_path):
     assert (images.names, images.labels) == (["tabby/a.png", "tiger_shark/a.png"], [281, 3])
     assert open_data(ImageFolder(second, target_transform=torch.tensor)).labels == [3]
     assert open_data(ImageFolder(second, target_transform=[9].__getitem__)).labels == [9]
+
+
+class Wrapper(Dataset):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __len__(self):
+        return len(self.inner)
+
+    def __getitem__(self, index):
+        return self.inner[index]
+
+
+def test_a_wrapper_must_say_whose_numbers_it_gives(tmp_path):
+    wrapper = Wrapper(ImageFolder(class_folders(tmp_path, "tabby", "tiger_shark")))
+    with pytest.raises(CogoError, match=r"class_to_idx.*label_base=0"):
+        open_data(wrapper)
+    assert open_data(wrapper, label_base=0).labels == [0, 1]
+    assert open_data(wrapper, models=[OnlyClasses(2, ["tabby", "tiger shark"])]).labels == [0, 1]
+    wrapper.class_to_idx = wrapper.inner.class_to_idx
+    assert open_data(wrapper).labels == [281, 3]
+
+
+def test_an_experiment_files_data_options(tmp_path):
+    file = tmp_path / "experiment.toml"
+    file.write_text("class-names = 'names.txt'")
+    assert read_experiment(file) == {"class_names": tmp_path / "names.txt"}
+    file.write_text("data = ''")
+    with pytest.raises(CogoError, match="`data` is empty"):
+        read_experiment(file)
 
 
 def test_unfit_datasets_are_refused(tmp_path):

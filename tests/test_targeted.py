@@ -72,7 +72,7 @@ def test_a_drawn_goal_depends_on_the_seed_and_not_on_other_images(data):
 @pytest.mark.parametrize(
     ("goals", "options", "message"),
     [
-        ([1, 2, 3, 4, 5, 10], {}, r"labels.csv: '005.png' has the goal 10"),
+        ([1, 2, 3, 4, 5, 10], {}, r"labels.csv, line 7: '005.png' has the goal 10"),
         ([1, 2, "cat", 4, 5, 6], {}, r"labels.csv, line 4"),
         (range(6), {}, "goal is its own label"),
         ([9] * 6, {"target_class": 10}, "--target-class 10 is out of range"),

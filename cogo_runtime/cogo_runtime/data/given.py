@@ -21,6 +21,8 @@ class Numbering:
     """A data set's own numbers for its classes, which need not be the model's."""
 
     names: Mapping[int, str]
+    is_wrapped: bool = False
+    """The labels come through a user's wrapper, which may or may not renumber them."""
 
 
 class Numbered(NamedTuple):

@@ -100,8 +100,16 @@ class _Reader:
 
     def _from_numbering(self, value: Numbered) -> int:
         names = value.numbering.names
-        if not _is_numerals(value.numbering) and self._stated_base is not None:
+        is_wrapped = value.numbering.is_wrapped
+        if self._stated_base is not None and (is_wrapped or not _is_numerals(value.numbering)):
             return self._from_number(value.number, None)
+        if is_wrapped and not self._is_the_models(value.numbering):
+            raise _UnclearError(
+                f"{value.number}, from a wrapper around a data set that numbers its {len(names)} "
+                f"classes otherwise than {self._classes.model}. If the wrapper passes those "
+                "numbers on, give it that data set's class_to_idx; if it gives the model's, pass "
+                "label_base=0."
+            )
         otherwise = "add --label-base 0 if the data's numbers are the model's own"
         if value.number not in names:
             raise _UnclearError(

@@ -1,7 +1,7 @@
 """Images from a map-style data set, such as a torch `Dataset`."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -140,10 +140,18 @@ def _name_of(dataset: Any, position: int) -> str:
 def _numbering_of(dataset: Any) -> Numbering | None:
     """None if the data set names no classes, or its target_transform gives them other numbers."""
     names = _class_names(dataset)
+    if not names:
+        held = (each for each in getattr(dataset, "__dict__", {}).values() if _is_indexed(each))
+        inner = next(filter(None, (_class_names(_innermost(each, 0)[0]) for each in held)), None)
+        return Numbering(inner, is_wrapped=True) if inner else None
     transform = getattr(dataset, "target_transform", None)
-    if not names or (transform and any(_transformed(transform, n) != [n] for n in names)):
+    if transform and any(_transformed(transform, number) != [number] for number in names):
         return None
     return Numbering(names)
+
+
+def _is_indexed(value: object) -> bool:
+    return isinstance(value, Sized) and hasattr(value, "__getitem__")
 
 
 def _transformed(transform: Callable[[int], object], number: int) -> list[int | str] | None:

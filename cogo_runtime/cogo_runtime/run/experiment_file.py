@@ -23,6 +23,8 @@ def read_experiment(path: Path) -> dict[str, Any]:
     if len(values) != len(written):
         raise CogoError(f"{path}: an option appears as both singular and plural. Remove one.")
     for key in ("data", "labels", "class_names", "out"):
+        if values.get(key) == "":
+            raise CogoError(f"{path}: `{key}` is empty. Give a path; '.' is the file's own folder.")
         if isinstance(values.get(key), str):
             values[key] = path.parent / Path(values[key]).expanduser()
     for key in values.keys() & {"surrogate", "target"}:
