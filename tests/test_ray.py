@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,11 +38,10 @@ class Fatal(cogo.View):
     bait: str
 
     def __call__(self, images, draws, state):
-        try:
+        with suppress(FileNotFoundError):
             Path(self.bait).unlink()
-        except FileNotFoundError:
-            return images
-        os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return images
 
 
 def listening():

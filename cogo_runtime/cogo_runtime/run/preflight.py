@@ -54,16 +54,22 @@ def check_target_answers(target: Target, model: object, sample: Sample, batch: i
     }
     cause = "Check its mean, std, pixel_range and channels, and the order of its classes"
     name = f"Target {target.name}"
-    _check(name, model, scores.argmax(1).numpy(), sample.labels, scores.shape[1], shifts, cause)
     if isinstance(model, ModelSpec) and model.is_graph:
         swapped = in_batches(target, sample.pixels.flip(1), batch, target.name)
-        gain = _lead(swapped, sample.labels) - _lead(scores, sample.labels)
-        # The wrong order can cost only a few points of accuracy, but it lowers most leads.
-        if _is_rare(better := int((gain > 0).sum()), worse := int((gain < 0).sum())):
-            raise CogoError(
-                f"{name} is surer of {better} of {better + worse} clean images with red and blue "
-                f"swapped. Correct `channels` in its .toml. {_OVERRIDE}"
-            )
+        _check_channels(name, _lead(scores, sample.labels), _lead(swapped, sample.labels))
+    _check(name, model, scores.argmax(1).numpy(), sample.labels, scores.shape[1], shifts, cause)
+
+
+def _check_channels(name: str, leads: Tensor, swapped: Tensor) -> None:
+    """The wrong order can cost only a few points of accuracy, but it lowers most leads."""
+    # Where most answers are wrong, mere doubt would also raise the true class's lead.
+    is_accurate = int((swapped > 0).sum()) >= max(int((leads > 0).sum()), len(leads) / 4)
+    better, worse = int((swapped > leads).sum()), int((swapped < leads).sum())
+    if is_accurate and _is_rare(better, worse):
+        raise CogoError(
+            f"{name} is surer of {better} of {better + worse} clean images with red and blue "
+            f"swapped. Correct `channels` in its .toml. {_OVERRIDE}"
+        )
 
 
 def _check(
