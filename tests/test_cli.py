@@ -4,10 +4,13 @@ import json
 import shutil
 import sys
 
+import numpy as np
 import pytest
 
+from cogo_runtime import load_report
+from cogo_runtime.demo import job
 from cogo_runtime.run import shards
-from support import ROOT, write_folder
+from support import ROOT, save_checkpoint, tiny_vit, write_folder
 
 
 @pytest.fixture
@@ -194,3 +197,17 @@ def test_doctor_names_a_gap_and_its_remedy(cogo, monkeypatch):
     assert result.status == 0
     assert "--backend torch" in result.out
     assert "pip install onnxruntime" in result.out
+
+
+def test_the_demo_reports_and_draws(cogo, tmp_path, monkeypatch):
+    """On a small model. `.ci/run` runs the real one."""
+    model = str(save_checkpoint(tiny_vit(num_classes=1000, depth=1), tmp_path / "model"))
+    monkeypatch.setattr(job, "SURROGATE", model)
+    monkeypatch.setattr(job, "TARGETS", {model: "the surrogate"})
+    result = cogo("demo", "--out", tmp_path / "demo")
+    assert result.status == 0
+    assert "unlabelled" in result.out
+    cells = load_report(tmp_path / "demo").cells
+    assert [cell.fooled for cell in cells if cell.white_box and cell.attack == "cogo"] == [4]
+    with Image.open(tmp_path / "demo" / "demo.png") as picture:
+        assert (np.asarray(picture.convert("L")) < 250).mean() > 0.3

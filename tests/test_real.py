@@ -1,11 +1,11 @@
 """Pretrained weights, real photographs and other people's ONNX files."""
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 import cogo_runtime
+from cogo_runtime.models.spec import resolve_spec
+from cogo_runtime.models.targets import open_target
 from opened_data import open_data
 from support import SHARED_DATA
 
@@ -67,11 +67,13 @@ def test_onnx_files_that_would_mislead_are_refused(file, message):
         cogo_runtime.evaluate(IMAGES, VIT_S, "noise", SHARED_DATA / "onnx" / file, limit=1)
 
 
-def test_the_demo_reports_and_draws(cogo, tmp_path):
-    result = cogo("demo", "--out", tmp_path / "demo")
-    assert result.status == 0
-    assert "unlabelled" in result.out
-    cells = cogo_runtime.load_report(tmp_path / "demo").cells
-    assert [cell.fooled for cell in cells if cell.white_box and cell.attack == "cogo"] == [4]
-    with Image.open(tmp_path / "demo" / "demo.png") as picture:
-        assert (np.asarray(picture.convert("L")) < 250).mean() > 0.4
+def test_the_mnist_file_reads_a_drawn_digit(tmp_path):
+    """It has a fixed batch, one channel, and weights among its inputs."""
+    toml = tmp_path / "target.toml"
+    model = SHARED_DATA / "onnx" / "mnist_winml.onnx"
+    toml.write_text(f"model = '{model}'\npixel_range = 255\nmean = 0\nstd = 1")
+    drawn = torch.zeros(2, 3, 56, 56, dtype=torch.uint8)
+    drawn[0, :, 10:46, 26:31] = 255
+    distance = torch.hypot((torch.arange(56.0)[:, None] - 28) / 17, (torch.arange(56.0) - 28) / 12)
+    drawn[1, :, (distance - 1).abs() < 0.17] = 255
+    assert open_target(resolve_spec(toml), "auto", "cpu")(drawn).argmax(1).tolist() == [1, 0]
