@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from cogo_runtime import load_report
 from cogo_runtime.demo import job

@@ -10,7 +10,6 @@ from typing import Any
 import onnx_ir as ir
 import torch
 from onnx_ir.passes import common as passes
-from onnxscript.optimizer import fold_constants
 from torch import Tensor, nn
 
 # Later opsets fuse attention into an operator that TensorRT cannot build in fp32.
@@ -33,6 +32,8 @@ def to_onnx(
 
     `fuse` folds batch norms into convolutions and the like, in time quadratic in the graph's size.
     """
+    from onnxscript.optimizer import fold_constants  # slow to import, and cached graphs need none
+
     shapes, batch = torch.export.ShapesCollection(), torch.export.Dim("batch")
     for tensor in inputs.values():
         shapes[tensor] = {0: batch}
