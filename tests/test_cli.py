@@ -61,7 +61,7 @@ def test_exported_pngs_scored_by_plain_timm_give_the_reported_counts(
     data = write_folder(
         tmp_path / "more", labels=[index % 10 for index in range(50)], size=(40, 60)
     )
-    report = cogo("run", *options(data=data, eps="32/255", format="json")).out
+    report = cogo("run", *options(data=data, eps="32/255", format="json"), "--no-preflight").out
     (cell,) = json.loads(report)["cells"]
     adversarial, clean = cogo(
         "images", tmp_path / "run", "--out", tmp_path / "png", "--clean"
@@ -144,7 +144,7 @@ def test_weights_that_cannot_be_downloaded_exit_2(python, options, tmp_path):
 
 @pytest.mark.parametrize(
     ("error", "message"),
-    [(OSError(28, "No space left on device"), "disk space"), (MemoryError(), "--batch-size")],
+    [(OSError(28, "No space left on device"), "disk space"), (MemoryError(), "single image")],
 )
 def test_a_full_disk_or_memory_exits_2(error, message, cogo, options, monkeypatch):
     def fail(*arguments, **options):

@@ -363,7 +363,8 @@ def test_skipped_images_are_in_the_report_and_only_they_are_decoded_again(
 
     decoded, as_shown = [], image_files.as_shown
     monkeypatch.setattr(image_files, "as_shown", lambda x: decoded.append(x) or as_shown(x))
-    assert evaluate(data, tmp_path / "run", skip_unreadable=True).notes == report.notes
+    resumed = evaluate(data, tmp_path / "run", skip_unreadable=True, preflight=False)
+    assert resumed.notes == report.notes
     assert len(decoded) == 1
 
 

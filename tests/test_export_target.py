@@ -120,6 +120,13 @@ def test_the_surrogates_own_int8_export_is_white_box(exported, data, surrogate_f
     assert [cell.white_box for cell in report.cells] == [True, False]
 
 
+def test_an_int8_target_is_attacked_through_its_float_twin(exported, tmp_path):
+    source, path = exported("vit", "int8")
+    data = write_folder(tmp_path / "data", count=12, size=(48, 48))
+    noise, attack = cogo_runtime.evaluate(data, source, ["noise", "mim"], path, device="cpu").cells
+    assert attack.fooled >= noise.fooled + 5
+
+
 def test_a_later_format_is_refused(exported, tmp_path):
     model = onnx.load(exported("vit", "fp32")[1])
     onnx.helper.set_model_props(model, {"cogo_runtime": '{"format_version": 2}'})

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 from pydantic import ValidationError
-from scipy.special import bdtr
 
 from cogo_engine.errors import CogoError
 from cogo_runtime.data.predictions import Predictions
+from cogo_runtime.data.sampling import chance_of_at_most
 from cogo_runtime.run.image_paths import StoredFolder
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
 from cogo_runtime.run.prediction_files import PredictionFile
@@ -87,7 +87,7 @@ def check_numbering(
             for other in (offset + 1, offset - 1):
                 shifted = int(np.sum(answers - other == reference))
                 # A sign test, as a weak model has few right however it is numbered.
-                is_no_accident = bdtr(right, right + shifted, 0.5) < _CHANCE
+                is_no_accident = chance_of_at_most(right, right + shifted, 0.5) < _CHANCE
                 if shifted > right and (is_no_accident or shifted > len(answers) / 2):
                     raise CogoError(
                         f"{file.model}: {right} of {len(answers)} clean answers match {source}, "

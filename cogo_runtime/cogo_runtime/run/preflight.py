@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.special import bdtr
 from torch import Tensor
 
 from cogo_engine.errors import CogoError
 from cogo_engine.target import Target
+from cogo_runtime.data.sampling import chance_of_at_most
 from cogo_runtime.models.spec import ModelSpec
 from cogo_runtime.run.memory import within_memory
 
@@ -88,17 +88,17 @@ def _check(
             raise CogoError(f"{found}, but {shifted} with labels one off. {remedy}. {_OVERRIDE}")
     chance = 1 / classes
     is_near_chance = right / tried < chance + 0.1 * (1 - chance)
-    if is_near_chance and bdtr(right, tried, (1 + chance) / 2) < _LEVEL:
+    if is_near_chance and chance_of_at_most(right, tried, (1 + chance) / 2) < _LEVEL:
         raise CogoError(f"{found}, which is near chance. {cause}. {_OVERRIDE}")
     declared = model.accuracy if isinstance(model, ModelSpec) else None
-    if declared and bdtr(right, tried, declared) < _LEVEL:
+    if declared and chance_of_at_most(right, tried, declared) < _LEVEL:
         raise CogoError(f"{found}, and its .toml declares {declared:.0%}. {cause}. {_OVERRIDE}")
     log.info("%s", found)
 
 
 def _is_rare(wins: int, losses: int) -> bool:
     """A one-sided sign test."""
-    return wins > 0 and bool(bdtr(losses, wins + losses, 0.5) < _LEVEL)
+    return wins > 0 and chance_of_at_most(losses, wins + losses, 0.5) < _LEVEL
 
 
 def _lead(scores: Tensor, labels: np.ndarray) -> Tensor:
