@@ -113,7 +113,7 @@ def _batches(
 def _check(exported: ModelTarget, eager: ModelTarget, images: Tensor, are_real: bool) -> None:
     if exported.precision == "fp32" or not are_real:
         check_parity(exported, eager, images, batches=[1, 3] if len(images) <= 3 else [_BATCH])
-        log.info("It answers as PyTorch does on %d test images", len(images))
+        log.info("It passed its check against PyTorch on %d images", len(images))
         return
     # A narrower type is meant to round, so only a graph that has lost the model is refused.
     ours, theirs = (
