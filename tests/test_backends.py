@@ -193,15 +193,21 @@ def test_auto_takes_tensorrt_unless_it_answers_wrongly(
             open_target(spec, "tensorrt", "cpu")
 
 
-@pytest.mark.parametrize("wrong_at", batch_sizes(4)[1:])
+@pytest.mark.parametrize("wrong_at", [1, 5])
 def test_a_back_end_that_is_wrong_at_one_batch_size_scores_nothing(
     wrong_at, install_double, data, surrogate_folder, tmp_path
 ):
     library, model = install_double("cpu"), write_linear_onnx(tmp_path, raw=True)
     library.distort = lambda result: -result if len(result) == wrong_at else result
     with pytest.raises(CogoError, match=f"clean images.*batch size {wrong_at}.*onnxruntime"):
-        cogo.evaluate(data, surrogate_folder, "mim", model, tmp_path / "run", device="cpu")
+        cogo.evaluate(
+            data, surrogate_folder, "mim", model, tmp_path / "run", device="cpu", batch_size=5
+        )
     assert not list(tmp_path.rglob("predictions/*"))
+
+
+def test_the_checked_batches_are_one_image_a_full_one_and_a_ragged_one():
+    assert [batch_sizes(n) for n in (1, 4, 64)] == [[1], [1, 4, 3], [1, 64, 33]]
 
 
 def test_adversarial_images_are_checked_too_and_only_once(
@@ -215,7 +221,7 @@ def test_adversarial_images_are_checked_too_and_only_once(
     cogo.evaluate(data, surrogate_folder, "noise", model, tmp_path / "b", device="cpu")
     assert len(calls) - with_check < with_check
 
-    library.distort = lambda result: -result if len(result) == 3 else result
+    library.distort = lambda result: -result if len(result) == 1 else result
     with pytest.raises(CogoError, match="adversarial images"):
         cogo.evaluate(data, surrogate_folder, "mim", model, tmp_path / "b", device="cpu")
 

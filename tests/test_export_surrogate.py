@@ -31,6 +31,7 @@ from support import (
     normalise,
     relative_error,
     tiny_vit,
+    write_folder,
 )
 
 pytestmark = pytest.mark.xdist_group("gradient graphs")
@@ -209,6 +210,19 @@ def test_a_run_takes_a_graph_and_knows_its_white_box(exported, data, tmp_path):
 def test_what_a_graph_cannot_do_is_refused(exported, case, options, message):
     with pytest.raises(CogoError, match=message):
         cogo.attack(PIXELS, LABELS, exported(case)[1], **options)
+
+
+def test_a_graph_keeps_its_models_class_names(exported, monkeypatch, tmp_path):
+    import onnx_ir
+
+    model, path = exported("vit")
+    named = copy.deepcopy(model)
+    named.pretrained_cfg = model.pretrained_cfg | {"label_names": list("jihgfedcba")}
+    monkeypatch.setattr(exporting, "export_gradient", lambda *_: onnx_ir.load(path))
+    graph = cogo.export_surrogate(named, tmp_path / "s.onnx")
+    write_folder(tmp_path / "data" / "c", count=1)
+    report = cogo.evaluate(tmp_path / "data", graph, "noise", model, tmp_path / "run")
+    assert report.store.read_index(report.run)[1].tolist() == [7]
 
 
 def test_files_in_the_wrong_role_are_refused(exported, data, surrogate_folder, tmp_path):

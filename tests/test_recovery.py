@@ -5,15 +5,17 @@ import gc
 import multiprocessing
 import os
 import shutil
+import time
 import weakref
 from types import SimpleNamespace
 
+import pyarrow.parquet as pq
 import pytest
 import torch
 from filelock import FileLock
 
 import cogo_runtime as cogo
-from cogo_runtime.run import loaded, shards, space
+from cogo_runtime.run import execute, loaded, shards, space
 from cogo_runtime.run.store import RunStore
 from interrupted import run_until_write
 from support import CLASSES, ROOT, save_checkpoint, stored_files, tiny_vit, write_folder
@@ -139,6 +141,33 @@ def test_damage_that_leaves_no_trace_in_the_files_times_is_found_on_use(
     assert stored_files(whole.store.root).items() <= stored_files(run).items()
 
 
+@pytest.mark.parametrize("fault", ["another shard's", "another type"])
+def test_predictions_with_sound_checksums_can_still_be_damaged(fault, evaluate, whole, tmp_path):
+    run = shutil.copytree(whole.store.root, tmp_path / "run")
+    path = next(run.glob("predictions/*/*/000001.parquet"))
+    table = pq.read_table(path)
+    pq.write_table(table.set_column(1, "prediction", table["prediction"].cast("bool")), path)
+    if fault == "another shard's":
+        shutil.copy(path.with_name("000000.parquet"), path)
+    assert_same(evaluate(), whole)
+
+
+def test_damage_that_only_the_report_meets_is_mended_by_the_next_run(
+    evaluate, whole, monkeypatch, tmp_path
+):
+    def damage_and_mark(store, share):
+        cut_short(next(store.root.glob("predictions/*/*/000001.parquet")))
+        time.sleep(0.02)  # past the file system's clock tick
+        mark_sound(store, share)
+
+    mark_sound = execute.mark_sound
+    with monkeypatch.context() as patch:
+        patch.setattr(execute, "mark_sound", damage_and_mark)
+        with pytest.raises(cogo.CogoError, match="Repeat the 'cogo run'"):
+            evaluate()
+    assert_same(evaluate(), whole)
+
+
 def pixels_by_name(report):
     names, parts = report.store.read_index(report.run)[0], report.run.data.shards()
     return {
@@ -212,6 +241,15 @@ def test_only_the_other_jobs_of_its_array_may_work_beside_a_job(evaluate, tmp_pa
         evaluate(shard="1/2")
     with pytest.raises(cogo.CogoError, match="from 0 to N - 1"):
         evaluate(shard="2/2")
+
+
+def test_a_job_that_waits_for_a_whole_run_does_not_disturb_it(evaluate, monkeypatch, tmp_path):
+    waiting, attack_images = FileLock(tmp_path / "run" / ".job-0-of-2.lock"), shards.attack_images
+    monkeypatch.setattr(
+        shards, "attack_images", lambda *a, **k: waiting.acquire() and attack_images(*a, **k)
+    )
+    assert evaluate(limit=3).complete
+    waiting.release(force=True)
 
 
 def test_running_out_of_memory_lowers_the_batch_and_goes_on(evaluate, whole, monkeypatch):

@@ -121,6 +121,26 @@ def test_a_wrong_engine_is_not_written_and_no_ones_file_is_replaced(library, tmp
         compile_engine(model, out, device="cpu")
 
 
+def test_a_quantised_engine_may_round_differently_but_not_be_wrong(library, tmp_path):
+    model = write_linear_onnx(tmp_path, raw=True, ending="quantised")
+    library.distort = lambda result: result | 1
+    compile_engine(model, tmp_path / "rounded.engine", device="cpu")
+    library.distort = lambda result: result // 4 + 96  # every class stays, and every score is off
+    with pytest.raises(CogoError, match="different scores"):
+        compile_engine(model, tmp_path / "wrong.engine", device="cpu")
+
+
+def test_an_engine_without_room_is_kept_and_a_smaller_batch_builds_a_smaller_one(
+    library, monkeypatch, tmp_path
+):
+    spec = resolve_spec(write_linear_onnx(tmp_path, raw=True))
+    assert open_target(spec, "tensorrt", "cpu", 2).runner.session.batch_range == (1, 2)
+    monkeypatch.setattr(tensorrt_double.ICudaEngine, "create_execution_context", lambda _: None)
+    with pytest.raises(CogoError, match=r"no room.*--batch-size"):
+        open_target(spec, "tensorrt", "cpu", 2)
+    assert library.builds == 1
+
+
 def test_an_engine_is_built_once_and_again_when_it_is_stale(library, tmp_path):
     model = write_linear_onnx(tmp_path, raw=True, save_as_external_data=True, location="w.bin")
 

@@ -13,6 +13,10 @@ from cogo_engine.onnx_graph import METADATA_KEY, Precision
 _MAX_HEADER_BYTES = 16 << 20
 
 
+class UnloadableError(CogoError):
+    """The engine itself is at fault, so building it again may help."""
+
+
 class EngineHeader(BaseModel):
     built_with: dict[str, str]
     source: str
@@ -48,7 +52,7 @@ def read_engine(path: Path) -> EngineFile:
         ours = dict(json.loads(bytes(content[4 : 4 + length]))).get(METADATA_KEY)
         header = None if ours is None else EngineHeader.model_validate(ours)
     except (ValueError, TypeError, ValidationError) as error:
-        raise CogoError(
+        raise UnloadableError(
             f"{path}: neither a TensorRT plan nor one with a JSON header: {brief(error)}. "
             "Build it again with 'cogo compile'."
         ) from error

@@ -14,6 +14,7 @@ from cogo_engine.session import Port, Profile, Session
 Layout = Literal["nchw", "nhwc"]
 
 _INPUT_TYPES = (torch.float32, torch.float16, torch.uint8)
+_QUANTISED_TYPES = (torch.uint8, torch.int8, torch.uint16, torch.int16)
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def score_output(outputs: Sequence[Port], path: Path, wanted: str | None) -> str
             f"{path}: its outputs are {', '.join(map(str, outputs))}. "
             'Set output = "..." in its .toml to the one that holds the class scores.'
         )
-    if chosen[0].dtype in (None, torch.int64, torch.bool):
+    dtype = chosen[0].dtype
+    if dtype is None or not (dtype.is_floating_point or dtype in _QUANTISED_TYPES):
         raise CogoError(
             f"{path}: its output {chosen[0]} holds classes or a table, not scores. Export the "
             "model with its scores, or import its answers as a CSV with 'cogo score'."

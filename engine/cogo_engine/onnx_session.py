@@ -128,6 +128,10 @@ def _tensorrt_settings(graph: OnnxGraph, device: torch.device, profile: Profile)
     folder.mkdir(parents=True, exist_ok=True)
     settings = {
         "device_id": device.index or 0,
+        # Only what the graph itself holds: the provider's network is not strongly typed.
+        "trt_fp16_enable": graph.precision == "fp16",
+        "trt_int8_enable": graph.precision == "int8",
+        "trt_layer_norm_fp32_fallback": True,
         "trt_engine_cache_enable": True,
         "trt_engine_cache_path": str(folder),
     }

@@ -14,6 +14,7 @@ SCORE_TOLERANCE = 1e-3
 _TIE = 1e-4
 # Each runtime rounds fp16 and int8 in its own way, which moves images near a class boundary.
 _ROUNDED_SHARE = 0.1
+_ROUNDED_TOLERANCE = 0.5  # of the length of the centred scores, on the median image
 # Of a gradient's length. Rounding can tip a rule's threshold, so one image in three may be further.
 _GRADIENT_TOLERANCE, _TIPPED_TOLERANCE = 1e-3, 0.1
 
@@ -55,13 +56,18 @@ def _fault(actual: Tensor, expected: Tensor, is_exact: bool) -> str | None:
     if actual.shape != expected.shape:
         return "different numbers of classes"
     best = expected.amax(1, keepdim=True)
-    spread = best - expected.where(expected.isfinite(), best).amin(1, keepdim=True)
+    finite = expected.where(expected.isfinite(), best)
+    spread = best - finite.amin(1, keepdim=True)
     shortfall = best - expected.gather(1, actual.argmax(1, keepdim=True))
     differing = int((shortfall > _TIE * spread).sum())
     if differing > (0 if is_exact else 1 + _ROUNDED_SHARE * len(expected)):
         return f"different scores and classes for {differing} of {len(expected)} images"
-    is_close = ((actual - expected).abs() <= SCORE_TOLERANCE * spread) | (actual == expected)
-    return "different scores" if is_exact and not is_close.all() else None
+    errors = (actual - expected).where(actual != expected, 0)  # equal infinities too
+    if is_exact:
+        return None if (errors.abs() <= SCORE_TOLERANCE * spread).all() else "different scores"
+    length = (finite - finite.mean(1, keepdim=True)).norm(dim=1)
+    share = errors.norm(dim=1) / length.clamp_min(1e-300)
+    return None if share.median() <= _ROUNDED_TOLERANCE else "different scores"
 
 
 def check_gradients(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> float:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -35,11 +35,25 @@ class Preprocessing:
             pixels = images.permute(0, 2, 3, 1).cpu().numpy()
             resized = np.stack([self._resize(image) for image in pixels])
             images = torch.from_numpy(resized).permute(0, 3, 1, 2)
-        images = images.to(device).contiguous()
+        images = images.to(device)
         if self.channels == "bgr":
             images = images.flip(1)
-        mean, std = _per_channel(self.mean, device), _per_channel(self.std, device)
-        return images.to(torch.float32, copy=True).div_(255 / self.pixel_range).sub_(mean).div_(std)
+        mean: Any = _per_channel(self.mean, device)
+        std: Any = _per_channel(self.std, device)
+        values: Any
+        if device.type == "cpu":
+            # PyTorch's threads would spin for milliseconds afterwards, on ONNX Runtime's cores.
+            values, mean, std = (
+                images.numpy().astype(np.float32, order="C"),
+                mean.numpy(),
+                std.numpy(),
+            )
+        else:
+            values = images.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        values /= 255 / self.pixel_range
+        values -= mean
+        values /= std
+        return torch.as_tensor(values)
 
     def _resize(self, pixels: np.ndarray) -> np.ndarray:
         # Pillow rather than torch, so that timm's own pipeline gives the very same pixels.

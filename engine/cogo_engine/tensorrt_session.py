@@ -12,7 +12,13 @@ from torch import Tensor
 
 from cogo_engine.cache import cache_directory
 from cogo_engine.devices import made_current
-from cogo_engine.engine_file import EngineFile, EngineHeader, read_engine, write_engine
+from cogo_engine.engine_file import (
+    EngineFile,
+    EngineHeader,
+    UnloadableError,
+    read_engine,
+    write_engine,
+)
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.onnx_graph import OnnxGraph
 from cogo_engine.session import Port, Profile, Session
@@ -55,7 +61,9 @@ class TensorRtSession(Session):
                 raise self._unloadable(file)
             self._context = self._engine.create_execution_context()
             if self._context is None:
-                raise self._failure("has no room to run", "Build it with a smaller batch")
+                raise self._failure(
+                    "has no room to run", "Lower --batch-size, or for a file --max-batch"
+                )
             # On the default stream TensorRT would synchronise the whole device in each call.
             self._stream = torch.get_device_module(device).Stream()
 
@@ -126,7 +134,7 @@ class TensorRtSession(Session):
         if changed := [key for key in here if there.get(key, here[key]) != here[key]]:
             then, now = (" and ".join(side[key] for key in changed) for side in (there, here))
             cause = f"It was built with {then}, and this machine has {now}"
-        return CogoError(
+        return UnloadableError(
             f"{self.path}: TensorRT cannot load it: {take_errors(self._tensorrt)}. {cause}. An "
             "engine runs only on the TensorRT version and kind of GPU that built it: run "
             "'cogo compile' on its ONNX file here."
@@ -157,7 +165,7 @@ def cached_session(
         if path.exists():
             try:
                 return TensorRtSession(tensorrt, read_engine(path), device)
-            except CogoError as error:
+            except UnloadableError as error:
                 log.warning("A cached engine is built again: %s", brief(error))
         log.info("Building a TensorRT engine (once; later runs use the cached one)")
         engine = build_engine(tensorrt, graph, device, profile, path)

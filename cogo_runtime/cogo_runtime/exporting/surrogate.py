@@ -112,6 +112,7 @@ def _describe(surrogate: Surrogate, attack: Attack, preset: Preset | None) -> Su
         model="+".join(Path(name).name for name in surrogate.name.split("+")),
         preprocessing=surrogate.preprocessing,
         classes=surrogate.classes,
+        class_names=surrogate.class_names(),
         weights_hash=surrogate.weights_hash,
         member_hashes=surrogate.member_hashes,
         attack=preset.name if preset else None,

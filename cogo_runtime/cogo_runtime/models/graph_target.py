@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from cogo_engine.backends import LARGEST_BATCH, Backend
+from cogo_engine.backends import Backend
 from cogo_engine.devices import CPU
 from cogo_engine.errors import CogoError
 from cogo_engine.graph_runner import GraphRunner, ImageInput, image_input, score_output
@@ -26,7 +26,9 @@ from cogo_runtime.models.spec import ModelSpec
 log = logging.getLogger("cogo")
 
 
-def open_graph_target(spec: ModelSpec, backend: Backend, device_name: str) -> ModelTarget:
+def open_graph_target(
+    spec: ModelSpec, backend: Backend, device_name: str, max_batch: int
+) -> ModelTarget:
     spec.refuse(("architecture",), "an ONNX file or an engine")
     file = read_graph_file(spec)
     spec = with_stored_settings(spec, file)
@@ -34,7 +36,7 @@ def open_graph_target(spec: ModelSpec, backend: Backend, device_name: str) -> Mo
     def profile(graph: OnnxGraph) -> Profile:
         score_output(graph.outputs, graph.path, spec.output)
         image = image_input(graph.inputs, graph.path, spec.layout)
-        return image.profile(LARGEST_BATCH, _preprocessing(spec, image).shape)
+        return image.profile(max_batch, _preprocessing(spec, image).shape)
 
     return file.open(spec.name, backend, device_name, profile, partial(adopt_session, spec, file))
 
@@ -79,7 +81,7 @@ def adopt_session(spec: ModelSpec, file: GraphFile, session: Session) -> ModelTa
         return replace(target, runner=on_cpu)
 
     try:
-        check_parity(target, reference(), probe_images(1, target.preprocessing.size), batches=[1])
+        check_parity(target, reference(), probe_images(3, target.preprocessing.size), batches=[3])
     except CogoError as error:
         raise CogoError(
             f"{spec.name} failed its check: {str(error).rstrip('.')}. "

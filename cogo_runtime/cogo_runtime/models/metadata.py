@@ -38,6 +38,7 @@ class SurrogateMetadata(BaseModel):
     model: str
     preprocessing: Preprocessing
     classes: int
+    class_names: list[str] | None = None
     weights_hash: str
     member_hashes: list[str]
     attack: str | None

@@ -33,17 +33,20 @@ from cogo_runtime.models.spec import ModelSpec
 TargetSource = str | os.PathLike[str] | Callable[[Tensor], Any]
 
 
-def open_target(spec: ModelSpec, backend: Backend, device_name: str) -> Target:
+def open_target(
+    spec: ModelSpec, backend: Backend, device_name: str, batch_size: int | None = None
+) -> Target:
+    max_batch = batch_size or LARGEST_BATCH
     backend = spec.backend_with(backend)
     if spec.is_graph:
-        return open_graph_target(spec, backend, device_name)
+        return open_graph_target(spec, backend, device_name, max_batch)
     model = load_classifier(spec)
 
     def open_on(chosen: Backend, device: torch.device) -> Target:
         if chosen == "torch":
             return as_target(model, TorchRunner(model.module, device), spec)
         try:
-            compiled = _compile(model, spec, chosen, device)
+            compiled = _compile(model, spec, chosen, device, max_batch)
         except CogoError as error:
             raise CogoError(
                 f"Target '{model.name}' cannot run on {chosen}: {brief(error)}. "
@@ -55,10 +58,10 @@ def open_target(spec: ModelSpec, backend: Backend, device_name: str) -> Target:
 
 
 def _compile(
-    model: Classifier, spec: ModelSpec, backend: Backend, device: torch.device
+    model: Classifier, spec: ModelSpec, backend: Backend, device: torch.device, max_batch: int
 ) -> ModelTarget:
     graph = cached_graph(model.name, model.module, model.model_hash, model.preprocessing.shape)
-    session = open_session(graph, backend, device, Profile(LARGEST_BATCH))
+    session = open_session(graph, backend, device, Profile(max_batch))
     compiled = as_target(model, GraphRunner(session, "nchw"), spec)
     eager = replace(compiled, runner=TorchRunner(model.module, CPU))
     check_parity(compiled, eager, probe_images(1, model.preprocessing.size), batches=[1])

@@ -17,7 +17,7 @@ def describe_parity(parity: Parity) -> str:
         Section(
             f"Images made on {surrogate}",
             ("attack", "eps"),
-            ("batch", "differ", "A right", "B right", "A ASR %", "B ASR %"),
+            ("batch", "differ", "A right", "B right", "A fooled %", "B fooled %"),
             [
                 [_line(row) for row in block]
                 for _, block in groupby(rows, lambda row: (row.attack, row.eps_levels))
@@ -25,6 +25,9 @@ def describe_parity(parity: Parity) -> str:
         )
         for surrogate, rows in groupby(parity.rows, lambda row: row.surrogate)
     ]
+    legend.append(
+        "Fooled: of the images that a side had right, those now wrong, whatever the goal."
+    )
     verdict = "A and B name the same class for every image, at every batch size."
     if not parity.agree:
         verdict = "A and B disagree, so each needs its own score. --format json lists the images."

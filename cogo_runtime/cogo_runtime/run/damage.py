@@ -7,27 +7,20 @@ from pathlib import Path
 
 from cogo_runtime.run.manifest import Manifest
 from cogo_runtime.run.options import Share
-from cogo_runtime.run.store import DamagedError, RunStore, count_rows
+from cogo_runtime.run.store import RunStore, holds
 
 log = logging.getLogger("cogo")
 
 
-def discard_damaged(store: RunStore, manifest: Manifest, share: Share) -> None:
+def discard_damaged(store: RunStore, manifest: Manifest, names: list[str], share: Share) -> None:
     """Reads the files that changed since `mark_sound`. Any other is checked when it is used."""
     stamp = _stamp(store, share)
     since = stamp.stat().st_mtime_ns if stamp.exists() else 0
     parts = manifest.data.shards()
     suspects = [path for path in _own_files(store, manifest, share) if _last_change(path) >= since]
 
-    def is_sound(path: Path) -> bool:
-        part = parts[int(path.stem)]
-        try:
-            return count_rows(path) == part.stop - part.start
-        except DamagedError:
-            return False
-
     with ThreadPoolExecutor(4) as pool:
-        verdicts = list(pool.map(is_sound, suspects))
+        verdicts = list(pool.map(lambda path: holds(path, names[parts[int(path.stem)]]), suspects))
     for path, sound in zip(suspects, verdicts, strict=True):
         if not sound:
             discard(path)

@@ -64,7 +64,7 @@ def execute_run(
         with lock.planning():
             start = begin()  # again, as another job may have planned in the meantime
             assignment = _plan(store, start.manifest, request, surrogates, targets, options)
-            discard_damaged(store, start.manifest, share)
+            discard_damaged(store, start.manifest, start.images.names, share)
             sets = [each for each in start.manifest.sets if each.key in assignment.attacks]
             check_room(store.root, bytes_to_come(store, start.manifest, sets), "the run")
             start.write(store)

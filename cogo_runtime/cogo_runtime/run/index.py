@@ -95,7 +95,7 @@ def _order(store: RunStore, manifest: Manifest, begun: int, rows: list[IndexRow]
     except DamagedError as error:
         raise CogoError(
             f"{error.path} is missing or damaged, so nothing shows whether this run holds other "
-            "images. Restore it, repeat the run's first command, or choose another --out."
+            "images. Restore it, or choose another --out."
         ) from error
     places = {row.name: place for place, row in enumerate(rows)}
     for old in stored[:begun]:

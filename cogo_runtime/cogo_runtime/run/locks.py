@@ -25,6 +25,8 @@ class RunLock:
         self._root.mkdir(parents=True, exist_ok=True)
         if self._share.count > 1:
             with self._take(FileLock(self._root / self._job_name(self._share.index))):
+                with self.planning():
+                    self._refuse_other_jobs()
                 yield
             return
         with self._take(self._whole):
@@ -43,7 +45,6 @@ class RunLock:
             log.info("Waiting for another process to finish planning %s", self._root)
             held = self._whole.acquire()
         with held:
-            self._refuse_other_jobs()
             yield
 
     def _refuse_other_jobs(self) -> None:

@@ -95,7 +95,9 @@ def open_surrogate(
     A lone name or checkpoint is always hashed, since a name's surrogate is kept for later runs.
     """
     if isinstance(model, ModelSpec) and model.is_graph:
-        return open_exported(model, execution.backend, execution.device, execution.precision)
+        return open_exported(
+            model, execution.backend, execution.device, execution.precision, execution.batch_size
+        )
     device = resolve_device(execution.device)
     precision = resolve_precision(execution.precision, device)
     if isinstance(model, ModelSpec):
@@ -140,7 +142,7 @@ def probe_behaviour(model: Model | EnsembleSpec, surrogate: AnySurrogate) -> lis
 
 def open_targets(models: list[Model], execution: Execution) -> list[Target]:
     return [
-        open_target(model, execution.backend, execution.device)
+        open_target(model, execution.backend, execution.device, execution.batch_size)
         if isinstance(model, ModelSpec)
         else adopt_target(model.model, model.name, execution.backend, execution.device)
         for model in models

@@ -47,6 +47,7 @@ def on_loopback() -> Iterator[None]:
 def connected(address: str | None, cpus: int, gpus: int) -> Iterator[Any]:
     """Joins the Ray at `address`; or else the caller's own; or else starts one of this size."""
     ray = require()
+    address = None if address == "local" else address  # Ray's word for starting one
     if ray.is_initialized():
         if address:
             raise CogoError("This process is already connected to Ray. Remove ray_address.")

@@ -1,7 +1,9 @@
 """The run directory. docs/runs.md describes its format."""
 
 import json
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,14 @@ import pyarrow.parquet as pq
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.files import atomic_write
 from cogo_runtime.run.manifest import FORMAT_VERSION, READABLE_VERSIONS, AdversarialSet, Manifest
+
+# Page checksums do not cover a file's footer, which holds these.
+_COLUMNS = {
+    "pixels": pa.binary(),
+    "name": pa.string(),
+    "sha256": pa.string(),
+    **dict.fromkeys(("label", "goal", "prediction"), pa.int32()),
+}
 
 
 class DamagedError(CogoError):
@@ -200,9 +210,14 @@ def _write(path: Path, table: pa.Table) -> None:
         )
 
 
-def count_rows(path: Path) -> int:
-    """Reads the whole file, and so checks it."""
-    return _read(path).num_rows
+def holds(path: Path, names: list[str]) -> bool:
+    """Whether a shard's file is whole, and of these images."""
+    try:
+        table = _read(path)
+    except DamagedError:
+        return False
+    is_theirs = "name" not in table.column_names or table["name"].to_pylist() == names
+    return is_theirs and table.num_rows == len(names)
 
 
 def _shards_in(folder: Path) -> list[int]:
@@ -217,7 +232,14 @@ def _read(path: Path) -> pa.Table:
     # Only now is a failure the file's fault. One that cannot be opened must not be discarded.
     try:
         with pq.ParquetFile(pa.py_buffer(content), page_checksum_verification=True) as file:
-            return file.read(use_threads=False)
+            table = file.read(use_threads=False)
+        columns = zip(table.schema, table.columns, strict=True)
+        if not table.num_rows or not all(
+            _COLUMNS.get(field.name) == field.type and (field.name == "label" or not x.null_count)
+            for field, x in columns
+        ):
+            raise ValueError("its columns are not a run's")
+        return table
     except MemoryError:
         raise
     except (OSError, ValueError, pa.ArrowException) as cause:
@@ -226,4 +248,6 @@ def _read(path: Path) -> pa.Table:
             "makes it again."
         )
         error.path = path
+        with suppress(OSError):  # so that the next run's check takes it for a changed file
+            os.utime(path)
         raise error from cause

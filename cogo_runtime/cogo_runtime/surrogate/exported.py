@@ -59,8 +59,7 @@ class ExportedSurrogate:
         return self.gradient(pixels.to(self.device) / 255, labels, draws).logits.argmax(1)
 
     def class_names(self) -> list[str] | None:
-        """An exported surrogate's metadata has none."""
-        return None
+        return self.metadata.class_names
 
     def fitting_batch_size(self) -> int:
         """How many inputs one pass should take."""
@@ -72,7 +71,7 @@ AnySurrogate = Surrogate | ExportedSurrogate
 
 
 def open_exported(
-    spec: ModelSpec, backend: Backend, device_name: str, precision: str
+    spec: ModelSpec, backend: Backend, device_name: str, precision: str, batch_size: int | None
 ) -> ExportedSurrogate:
     file = read_graph_file(spec)
     metadata = file.metadata
@@ -95,7 +94,9 @@ def open_exported(
 
     # `--backend torch` concerns the targets that PyTorch can run.
     backend = spec.backend_with("auto" if backend == "torch" else backend)
-    return file.open(spec.name, backend, device_name, lambda _: Profile(LARGEST_BATCH), adopt)
+    return file.open(
+        spec.name, backend, device_name, lambda _: Profile(batch_size or LARGEST_BATCH), adopt
+    )
 
 
 def check_compiled(session: Session, file: GraphFile, metadata: SurrogateMetadata) -> None:
