@@ -1,6 +1,6 @@
-"""Measures large runs on a tiny model: scaling, kills, and the cost of a shard on Ray.
+"""Measures large runs: scaling, kills, a shard's cost on Ray, and the share of handling images.
 
-Each run is the `cogo` command in a process of its own.
+The first three run the `cogo` command on a tiny model, each time in a process of its own.
 """
 
 import argparse
@@ -109,11 +109,36 @@ def ray_overhead(folder: Path) -> None:
     print(f"{1000 * (extra[1] - extra[0]) / (250 - 10):.1f} ms more for a shard and its scoring")
 
 
+def handling_share(data: Path) -> None:
+    """A run of `noise` on a constant target has all of a run's work but the models'."""
+    import torch
+
+    import cogo_runtime as cogo
+
+    def seconds(attack: str, limit: int | None) -> float:
+        began = perf_counter()
+        report = cogo.evaluate(
+            *(data, "vit_small_patch16_224", attack, lambda x: torch.zeros(len(x), 1000)),
+            limit=limit,
+            preflight=False,
+            progress=False,
+        )
+        return (perf_counter() - began) / report.run.data.images
+
+    seconds("noise", 1)  # loads the surrogate
+    handling, whole = seconds("noise", None), seconds("mim", 20)
+    print(f"{1000 * handling:.1f} of {1000 * whole:.0f} ms an image: {handling / whole:.1%}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("scaling", "kills", "ray"))
+    parser.add_argument("what", choices=("scaling", "kills", "ray", "handling"))
+    parser.add_argument("--data", type=Path, help="handling: a folder of real images")
     parser.add_argument("--small-disk", type=Path, help="kills: a 64 MB file system to fill up")
     arguments = parser.parse_args()
+    if arguments.what == "handling":
+        handling_share(arguments.data)
+        return
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         prepare(folder, 50_000 if arguments.what == "scaling" else 5_000)
