@@ -47,7 +47,7 @@ def inspect_picture(
     if isinstance(picture, np.ndarray):
         return Inspection(_hash_pixels(picture), (picture.shape[0], picture.shape[1]))
     with _file_of(picture) as file:
-        content_hash = hashlib.file_digest(file, "sha256").hexdigest()
+        content_hash = _hash_file(file)
         if content_hash in trusted:
             return Inspection(content_hash, None)
         file.seek(max(0, file.seek(0, io.SEEK_END) - 8))
@@ -66,7 +66,7 @@ def load_picture(picture: Picture, size: tuple[int, int]) -> tuple[str, np.ndarr
         content_hash, image = _hash_pixels(picture), Image.fromarray(picture)
     else:
         with _file_of(picture) as file:
-            content_hash = hashlib.file_digest(file, "sha256").hexdigest()
+            content_hash = _hash_file(file)
             with _parsed(file) as stored:
                 image = as_shown(stored)
     height, width = size
@@ -128,6 +128,14 @@ def _parsed(file: io.BytesIO | io.BufferedReader) -> Image.Image:
     image = Image.open(file, formats=_FORMATS)
     check_pixels(image.width * image.height)
     return image
+
+
+def _hash_file(file: io.BytesIO | io.BufferedReader) -> str:
+    """`hashlib.file_digest` takes longer to clear its buffer than to hash a small picture."""
+    digest = hashlib.sha256()
+    while block := file.read(1 << 16):
+        digest.update(block)
+    return digest.hexdigest()
 
 
 def _hash_pixels(pixels: np.ndarray) -> str:
