@@ -16,7 +16,7 @@ VIT_S = "vit_small_patch16_224.augreg_in21k_ft_in1k"
 
 
 def test_cogo_fools_its_surrogate_and_transfers_where_noise_does_not():
-    attacks = ["noise", "cogo:samples=1"]
+    attacks = ["noise", "cogo:samples=1,steps=5"]
     report = cogo_runtime.evaluate(IMAGES, VIT_S, attacks, [VIT_S, "resnet18"], limit=20)
     noise_white, noise_transfer, cogo_white, cogo_transfer = report.cells
     assert min(cell.clean_correct for cell in report.cells) >= 17
@@ -65,6 +65,15 @@ def test_other_peoples_onnx_files_reach_their_known_accuracy(file, settings, top
 def test_onnx_files_that_would_mislead_are_refused(file, message):
     with pytest.raises(cogo_runtime.CogoError, match=message):
         cogo_runtime.evaluate(IMAGES, VIT_S, "noise", SHARED_DATA / "onnx" / file, limit=1)
+
+
+def test_a_swapped_channel_order_is_caught_though_most_answers_stay_right(tmp_path):
+    toml = tmp_path / "target.toml"
+    statistics = "mean = [0.406, 0.456, 0.485]\nstd = [0.225, 0.224, 0.229]"
+    model = SHARED_DATA / "onnx" / "mobilenetv2-12-int8.onnx"
+    toml.write_text(f"model = '{model}'\nchannels = 'bgr'\n{statistics}")
+    with pytest.raises(cogo_runtime.CogoError, match="red and blue swapped"):
+        cogo_runtime.evaluate(IMAGES, VIT_S, "noise", toml, skip=160, limit=100)
 
 
 def test_the_mnist_file_reads_a_drawn_digit(tmp_path):

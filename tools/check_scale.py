@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from time import perf_counter, sleep
 
@@ -78,20 +79,24 @@ def kills(folder: Path, small_disk: Path | None) -> None:
         return sum(1 for _ in run.rglob("*.parquet"))
 
     total = sum(file.suffix == ".parquet" for file in contents(folder / "whole"))
-    # Each kill comes a random time after a random number of files, so that all stages get some.
-    for number, files in enumerate(sorted(generator.sample(range(total - 100), 20))):
-        process = start(arguments)
-        while stored() < files and process.poll() is None:
+
+    def working_at(files: int) -> subprocess.Popen[bytes]:
+        process, wanted = start(arguments), max(files, stored() + 1)
+        while stored() < wanted and process.poll() is None:
             sleep(0.01)
         sleep(generator.uniform(0, 0.03))
+        return process
+
+    # After a random number of files, so that every stage gets some.
+    for number, files in enumerate(sorted(generator.sample(range(total - 200), 20))):
         if small_disk and number == 5:
-            with (small_disk / "filler").open("wb", buffering=0) as filler:
-                while filler.write(bytes(1 << 20)) == 1 << 20:
+            process = working_at(0)
+            with (small_disk / "filler").open("wb", buffering=0) as filler, suppress(OSError):
+                while filler.write(bytes(1 << 20)):
                     pass
-            print(f"With a full disk: status {process.wait()}")
+            print(f"With a full disk: status {process.wait()} at {stored()} of {total} files")
             (small_disk / "filler").unlink()
-            process = start(arguments)
-            sleep(generator.uniform(0, 10))
+        process = working_at(files)
         process.send_signal(signal.SIGINT if number % 5 == 4 else signal.SIGKILL)
         print(f"Stopped with status {process.wait()} at {stored()} of {total} files")
     measure(arguments)

@@ -21,6 +21,7 @@ from cogo_runtime.run.manifest import AdversarialSet, Manifest
 from cogo_runtime.run.options import WHOLE, Execution, RunOptions
 from cogo_runtime.run.participants import Model, PythonModel, identify
 from cogo_runtime.run.prediction_files import split_prediction_files
+from cogo_runtime.run.preflight import SAMPLE_IMAGES
 from cogo_runtime.run.ray_pool import check_workers
 from cogo_runtime.run.request import Request, read_request
 from cogo_runtime.run.space import bytes_to_come, check_room
@@ -101,7 +102,8 @@ def _try_models(
         if earlier := known.get(surrogate.record.fingerprint):
             surrogate.record.clean_sample = earlier.clean_sample
         elif samples:
-            survey.try_surrogate(loaded, surrogate, samples(surrogate.record.size), stop)
+            sample = samples(surrogate.record.size, SAMPLE_IMAGES)
+            survey.try_surrogate(loaded, surrogate, sample, stop)
     records = [(each.name, each.record) for each in surrogates]
     labelled = data.labels is not None or goals is not None
     return [

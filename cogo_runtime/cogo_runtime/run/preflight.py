@@ -17,6 +17,7 @@ from cogo_runtime.run.memory import within_memory
 log = logging.getLogger("cogo")
 
 SAMPLE_IMAGES = 32
+_SECOND_SAMPLE_IMAGES = 256  # 32 confirm a swap on a MobileNet as seldom as one time in five
 _LEVEL = 1e-3
 _OVERRIDE = "If the models and labels are right as they are, add --no-preflight."
 
@@ -45,8 +46,11 @@ def check_surrogate_answers(
     _check(f"Surrogate {name}", model, answers, labels, classes, shifts, cause)
 
 
-def check_target_answers(target: Target, model: object, sample: Sample, batch: int) -> None:
+def check_target_answers(
+    target: Target, model: object, take: Callable[[int], Sample], batch: int
+) -> None:
     """The surrogates have passed on the same labels, so the fault lies with this model."""
+    sample = take(SAMPLE_IMAGES)
     scores = in_batches(target, sample.pixels, batch, target.name)
     shifts = {
         -1: "Its classes seem to be one too low: check class_offset in its .toml",
@@ -56,19 +60,27 @@ def check_target_answers(target: Target, model: object, sample: Sample, batch: i
     name = f"Target {target.name}"
     if isinstance(model, ModelSpec) and model.is_graph:
         swapped = in_batches(target, sample.pixels.flip(1), batch, target.name)
-        _check_channels(name, _lead(scores, sample.labels), _lead(swapped, sample.labels))
+        if (_lead(swapped, sample.labels) - _lead(scores, sample.labels)).nansum() > 0:
+            _check_channels(target, take(_SECOND_SAMPLE_IMAGES), batch)
     _check(name, model, scores.argmax(1).numpy(), sample.labels, scores.shape[1], shifts, cause)
 
 
-def _check_channels(name: str, leads: Tensor, swapped: Tensor) -> None:
+def _check_channels(target: Target, sample: Sample, batch: int) -> None:
     """The wrong order can cost only a few points of accuracy, but it lowers most leads."""
+    from scipy.stats import wilcoxon  # slow to import, and a rightly fed model never gets here
+
+    leads, swapped = (
+        _lead(in_batches(target, pixels, batch, target.name), sample.labels).nan_to_num()
+        for pixels in (sample.pixels, sample.pixels.flip(1))
+    )
+    right, better = int((leads > 0).sum()), int((swapped > 0).sum())
     # Where most answers are wrong, mere doubt would also raise the true class's lead.
-    is_accurate = int((swapped > 0).sum()) >= max(int((leads > 0).sum()), len(leads) / 4)
-    better, worse = int((swapped > leads).sum()), int((swapped < leads).sum())
-    if is_accurate and _is_rare(better, worse):
+    is_accurate = better >= max(right, len(leads) / 4) and bool((swapped != leads).any())
+    if is_accurate and wilcoxon(swapped, leads, alternative="greater").pvalue < _LEVEL:
         raise CogoError(
-            f"{name} is surer of {better} of {better + worse} clean images with red and blue "
-            f"swapped. Correct `channels` in its .toml. {_OVERRIDE}"
+            f"Target {target.name} has {right} of {len(leads)} sampled clean images right, and "
+            f"{better} with red and blue swapped, which makes it surer. Correct `channels` in "
+            f"its .toml. {_OVERRIDE}"
         )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,13 +16,13 @@ from cogo_runtime.run.checks import check_target
 from cogo_runtime.run.loaded import Loaded
 from cogo_runtime.run.manifest import Manifest, SurrogateRecord
 from cogo_runtime.run.participants import EnsembleSpec, Model, probe_behaviour
-from cogo_runtime.run.preflight import SAMPLE_IMAGES, Sample
+from cogo_runtime.run.preflight import Sample
 from cogo_runtime.run.store import RunStore
 from cogo_runtime.surrogate.exported import AnySurrogate
 from cogo_runtime.surrogate.sites import Site
 
-Samples = Callable[[tuple[int, int]], Sample]
-"""Labelled clean images of a size."""
+Samples = Callable[[tuple[int, int], int], Sample]
+"""Labelled clean images of a size, up to a number."""
 
 
 @dataclass(frozen=True)
@@ -104,24 +105,24 @@ def survey_target(
     is_known = target.fingerprint and any(t.fingerprint == target.fingerprint for t in known)
     if samples and not is_known:
         batch = plan.scoring_batch_size(target, loaded.execution.batch_size)
-        preflight.check_target_answers(target, model, samples(sizes[0]), batch)
+        preflight.check_target_answers(target, model, partial(samples, sizes[0]), batch)
     return SurveyedTarget(model, target.name, target.fingerprint, target.describe())
 
 
-def sample_data(images: ImageSet, size: tuple[int, int]) -> Sample:
+def sample_data(images: ImageSet, size: tuple[int, int], count: int) -> Sample:
     """Evenly spread, since neighbours are often of one class."""
-    chosen = images.take(spread(range(len(images.names)), SAMPLE_IMAGES))
+    chosen = images.take(spread(range(len(images.names)), count))
     pixels = torch.from_numpy(chosen.load(slice(None), size))
     return Sample(pixels, torch.tensor(chosen.labels).numpy())
 
 
-def sample_run(store: RunStore, manifest: Manifest, size: tuple[int, int]) -> Sample:
+def sample_run(store: RunStore, manifest: Manifest, size: tuple[int, int], count: int) -> Sample:
     labels, parts = store.read_index(manifest)[1], manifest.data.shards()
     assert labels is not None
     key = manifest.clean_key(size)
-    shards = spread(store.stored_shards(key), 4)
+    shards = spread(store.stored_shards(key), max(4, count // 16))
     places = [(s, n) for s in shards for n in range(parts[s].stop - parts[s].start)]
-    chosen = spread(places, SAMPLE_IMAGES)
+    chosen = spread(places, count)
     pixels = {shard: torch.from_numpy(store.read_sized(key, shard, size)) for shard in shards}
     images = torch.stack([pixels[shard][index] for shard, index in chosen])
     return Sample(images, labels[[parts[shard].start + index for shard, index in chosen]])
