@@ -2,6 +2,7 @@
 
 import copy
 import json
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -17,6 +18,7 @@ import cogo_runtime as cogo
 from cogo_engine import backends, tensorrt_library
 from cogo_engine.errors import CogoError
 from cogo_engine.onnx_graph import read_onnx
+from cogo_engine.parity import check_gradients
 from cogo_engine.session import Profile
 from cogo_runtime.attacks.gradient import ruled_gradient
 from cogo_runtime.exporting import surrogate as exporting
@@ -185,6 +187,18 @@ def test_an_engine_with_wrong_gradients_is_refused(exported, install_double, tmp
     install_double("cpu").distort = lambda result: result * (1.01 if result.ndim == 4 else 1)
     with pytest.raises(CogoError, match="image_grad is off"):
         cogo.compile_engine(exported("vit")[1], tmp_path / "s.engine", device="cpu")
+
+
+@pytest.mark.parametrize(("sensitivity", "passes"), [(1, False), (20_000, True)])
+def test_only_a_model_that_rounding_moves_as_far_may_be_further_off(sensitivity, passes):
+    feeds = {"images": PIXELS.double() / 255}
+
+    def reference(given):
+        return {"image_grad": torch.sin(1 + sensitivity * given["images"])}
+
+    actual = {"image_grad": reference(feeds)["image_grad"] * 1.005}
+    with nullcontext() if passes else pytest.raises(CogoError, match="image_grad is off"):
+        assert check_gradients(actual, reference, feeds) == pytest.approx(0.005)
 
 
 def test_a_run_takes_a_graph_and_knows_its_white_box(exported, data, tmp_path):

@@ -1,6 +1,7 @@
 """Checks that two back ends run the same model."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +18,9 @@ _ROUNDED_SHARE = 0.1
 _ROUNDED_TOLERANCE = 0.5  # of the length of the centred scores, on the median image
 # Of a gradient's length. Rounding can tip a rule's threshold, so one image in three may be further.
 _GRADIENT_TOLERANCE, _TIPPED_TOLERANCE = 1e-3, 0.1
+_NUDGE = 2e-7  # a few of float32's steps in [0, 1]
+
+Tensors = Mapping[str, Tensor]
 
 
 def batch_sizes(full: int) -> list[int]:
@@ -70,17 +74,34 @@ def _fault(actual: Tensor, expected: Tensor, is_exact: bool) -> str | None:
     return None if share.median() <= _ROUNDED_TOLERANCE else "different scores"
 
 
-def check_gradients(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> float:
+def check_gradients(
+    actual: Tensors, reference: Callable[[Tensors], Tensors], feeds: Tensors
+) -> float:
     """Returns the largest relative error of any output on any image."""
+    expected = reference(feeds)
+
+    @cache
+    def nudged() -> Tensors:
+        """Shows how far rounding alone moves this model's gradient."""
+        signs = torch.randint(2, feeds["images"].shape, generator=torch.Generator().manual_seed(0))
+        return reference({**feeds, "images": feeds["images"] + _NUDGE * (2 * signs - 1)})
+
     largest = 0.0
-    for name, reference in expected.items():
-        if actual[name].shape != reference.shape:
+    for name, wanted in expected.items():
+        if actual[name].shape != wanted.shape:
             raise CogoError(
-                f"{name} has shape {list(actual[name].shape)}, not {list(reference.shape)}"
+                f"{name} has shape {list(actual[name].shape)}, not {list(wanted.shape)}"
             )
-        found, wanted = (x.cpu().flatten(1).double() for x in (actual[name], reference))
-        errors = (found - wanted).norm(dim=1) / wanted.norm(dim=1).clamp_min(1e-300)
-        if not (errors.median() <= _GRADIENT_TOLERANCE and errors.max() <= _TIPPED_TOLERANCE):
+        errors = _relative_errors(actual[name], wanted)
+        is_close = errors.median() <= _GRADIENT_TOLERANCE or (
+            errors.median() <= 10 * _relative_errors(nudged()[name], wanted).median()
+        )
+        if not (is_close and errors.max() <= _TIPPED_TOLERANCE):
             raise CogoError(f"{name} is off by {errors.max():.2g} of its length")
         largest = max(largest, float(errors.max()))
     return largest
+
+
+def _relative_errors(actual: Tensor, expected: Tensor) -> Tensor:
+    found, wanted = (x.cpu().flatten(1).double() for x in (actual, expected))
+    return (found - wanted).norm(dim=1) / wanted.norm(dim=1).clamp_min(1e-300)

@@ -64,6 +64,10 @@ class Session(ABC):
             parts.append([x[:count] for x in results] if count < smallest else results)
         return parts[0] if len(parts) == 1 else [torch.cat(x) for x in zip(*parts, strict=True)]
 
+    def run_all(self, feeds: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        names = [port.name for port in self.outputs]
+        return dict(zip(names, self.run(feeds, names), strict=True))
+
     @abstractmethod
     def _run_bound(self, inputs: Sequence[Tensor], outputs: Sequence[str]) -> list[Tensor]:
         """One contiguous tensor for each of `self.inputs`, within `batch_range`."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from cogo_engine import onnx_session
 from cogo_engine.devices import CPU
 from cogo_engine.errors import CogoError, brief
-from cogo_engine.parity import check_gradients
+from cogo_engine.parity import Tensors, check_gradients
 from cogo_export.gradient import export_gradient
 from cogo_runtime.attacks.gradient import ruled_gradient
 from cogo_runtime.attacks.graph_rules import check_exportable, describe_part
@@ -48,7 +48,11 @@ def write_surrogate(
     portable = Surrogate(classifiers, CPU, torch.float32, hashed=False, portable=True)
     metadata = _describe(eager, attack, preset)
     feeds, names = probe_feeds(metadata), ["logits", "image_grad", *metadata.qkv_layers]
-    expected = dict(zip(names, _outputs(attack, eager, *feeds.values()), strict=True))
+
+    def autograd(given: Tensors) -> Tensors:
+        return dict(zip(names, _outputs(attack, eager, *given.values()), strict=True))
+
+    autograd(feeds)  # a user's rule that fails says so itself, and not through the tracer
 
     log.info("Tracing the forward and backward passes of %s", model.name)
     try:
@@ -60,8 +64,8 @@ def write_surrogate(
         ) from error
     with staged_onnx(graph, metadata, out) as saved:
         try:
-            results = onnx_session.OnnxSession(saved, CPU).run(feeds, names)
-            largest = check_gradients(dict(zip(names, results, strict=True)), expected)
+            results = onnx_session.OnnxSession(saved, CPU).run_all(feeds)
+            largest = check_gradients(results, autograd, feeds)
         except CogoError as error:
             raise CogoError(
                 f"The graph of {model.name} failed its check against autograd, so nothing was "

@@ -103,13 +103,9 @@ def check_compiled(session: Session, file: GraphFile, metadata: SurrogateMetadat
     """What TensorRT made of the graph, against ONNX Runtime on the CPU."""
     if session.backend == "onnxruntime" or file.source is None:
         return
-    feeds, names = probe_feeds(metadata), [port.name for port in session.outputs]
-    actual, expected = (
-        dict(zip(names, each.run(feeds, names), strict=True))
-        for each in (session, OnnxSession(file.source, CPU))
-    )
+    feeds, reference = probe_feeds(metadata), OnnxSession(file.source, CPU)
     try:
-        check_gradients(actual, expected)
+        check_gradients(session.run_all(feeds), reference.run_all, feeds)
     except CogoError as error:
         raise CogoError(
             f"{file.content.path} failed its check against ONNX Runtime: {error}. "
