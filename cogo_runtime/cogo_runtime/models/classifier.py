@@ -3,7 +3,7 @@
 import copy
 import logging
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -121,8 +121,14 @@ def _from_transformers(module: Any, own: Preprocessing, spec: ModelSpec) -> Clas
     return model
 
 
-def _download(name: str, spec: ModelSpec) -> nn.Module:
+@cache
+def _announce(name: str) -> None:
+    """Once, though a run opens a model again to use it and to check it."""
     log.info("Loading %s", name)
+
+
+def _download(name: str, spec: ModelSpec) -> nn.Module:
+    _announce(name)
     try:
         return timm.create_model(name, pretrained=True, **_size_argument(name, spec))
     except Exception as error:
