@@ -27,6 +27,7 @@ from support import (
     CLASSES,
     CPU,
     DISTILLED,
+    ROOT,
     SIZE,
     make_images,
     make_surrogate,
@@ -260,3 +261,15 @@ def test_a_graph_that_differs_from_autograd_is_not_written(exported, monkeypatch
     assert np.isfinite(
         run_plainly(cogo.export_surrogate(model, tmp_path / "s.onnx"), 1)["logits"].numpy()
     ).all()
+
+
+def test_stored_exports_of_format_1_still_work(tmp_path):
+    """Both are of one tiny ViT, the surrogate with COGO's rules. Never make them again."""
+    stored, data = ROOT / "tests" / "stored" / "export-1", write_folder(tmp_path / "data", count=12)
+    attacks = ["noise", "cogo:samples=2"]
+    report = cogo.evaluate(
+        data, stored / "surrogate.onnx", attacks, stored / "target.onnx", eps=0.1
+    )
+    noise, attack = report.cells
+    assert attack.white_box
+    assert attack.fooled >= noise.fooled + 3
