@@ -32,6 +32,11 @@ class Noise:
         )
 
 
+def draw_shape(rule: Rule, surrogate: AnySurrogate) -> tuple[int, int]:
+    """Of one input's draws: the sites that the rule acts at, and its draws at each."""
+    return sum(map(rule.acts_at, surrogate.sites)), rule.draws
+
+
 def draw_noise(
     attack: Attack,
     surrogate: AnySurrogate,
@@ -40,7 +45,7 @@ def draw_noise(
     shape: torch.Size,
 ) -> Noise:
     def for_rule(rule: Rule, generator: torch.Generator) -> Tensor:
-        size = (attack.samples, sum(map(rule.acts_at, surrogate.sites)), rule.draws)
+        size = (attack.samples, *draw_shape(rule, surrogate))
         return torch.rand(size, generator=generator, device=generator.device)
 
     views = (

@@ -27,7 +27,7 @@ log = logging.getLogger("cogo")
 def compile_engine(
     spec: ModelSpec, out: Path, max_batch: int | None, bare: bool, device_name: str
 ) -> None:
-    if not spec.is_graph or spec.is_engine:
+    if not spec.is_onnx:
         raise CogoError(
             f"{spec.name} is not an ONNX file. Make one with 'cogo export target' or "
             "'cogo export surrogate', and compile that."

@@ -15,7 +15,7 @@ from cogo_engine.devices import CPU
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.parity import Tensors, check_gradients
 from cogo_export.gradient import export_gradient
-from cogo_runtime.attacks.gradient import ruled_gradient
+from cogo_runtime.attacks.gradient import draw_shape, ruled_gradient
 from cogo_runtime.attacks.graph_rules import check_exportable, describe_part
 from cogo_runtime.attacks.method import Attack
 from cogo_runtime.attacks.presets import Preset, parse_attack
@@ -81,15 +81,12 @@ def _outputs(
     attack: Attack, surrogate: Surrogate, images: Tensor, labels: Tensor, *given: Tensor
 ) -> list[Tensor]:
     remaining, draws = iter(given), []
-    for shape in _draw_shapes(attack, surrogate):
+    for rule in attack.rules:
+        shape = draw_shape(rule, surrogate)
         draws.append(next(remaining) if all(shape) else images.new_zeros(images.shape[0], *shape))
     result = ruled_gradient(attack, surrogate, images, labels, draws, expose_qkv=True)
     layers = _qkv_layers(surrogate).values()
     return [result.logits, result.image, *(_join([result.qkv[s] for s in x]) for x in layers)]
-
-
-def _draw_shapes(attack: Attack, surrogate: Surrogate) -> list[tuple[int, int]]:
-    return [(sum(map(rule.acts_at, surrogate.sites)), rule.draws) for rule in attack.rules]
 
 
 def _qkv_layers(surrogate: Surrogate) -> dict[tuple[int, str], list[Site]]:
@@ -109,7 +106,7 @@ def _join(parts: list[Tensor]) -> Tensor:
 
 
 def _describe(surrogate: Surrogate, attack: Attack, preset: Preset | None) -> SurrogateMetadata:
-    shapes = zip(attack.rules, _draw_shapes(attack, surrogate), strict=True)
+    shapes = ((rule, draw_shape(rule, surrogate)) for rule in attack.rules)
     drawing = [(type(rule).__name__, shape) for rule, shape in shapes if all(shape)]
     layers = (layer for _, layer in _qkv_layers(surrogate))
     return SurrogateMetadata(

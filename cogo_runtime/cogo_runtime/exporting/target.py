@@ -21,6 +21,7 @@ from cogo_export.forward import export_forward
 from cogo_export.quantise import quantise
 from cogo_runtime.data.forms import open_source
 from cogo_runtime.data.reading import load_images
+from cogo_runtime.data.sampling import spread
 from cogo_runtime.data.source import Source
 from cogo_runtime.exporting.output import check_output, staged_onnx
 from cogo_runtime.models.class_names import class_names
@@ -62,9 +63,10 @@ def write_target(
     check_target(eager, model.name, 0, size, labelled=False)
     source = open_source(data) if data else None
     positions = list(range(len(source.names))) if source else []
-    calibration = _spread(positions, calibration_images or CALIBRATION_IMAGES)
+    # Spread, since the first by name may all be of one class.
+    calibration = spread(positions, calibration_images or CALIBRATION_IMAGES)
     unseen = sorted({*positions} - {*calibration}) if precision == "int8" else positions
-    checked = _spread(unseen if len(unseen) >= _CHECKED_IMAGES else positions, _CHECKED_IMAGES)
+    checked = spread(unseen if len(unseen) >= _CHECKED_IMAGES else positions, _CHECKED_IMAGES)
     images = _load(source, checked, size) if source else probe_images(3, size)
 
     log.info("Exporting %s in %s", model.name, precision)
@@ -88,13 +90,6 @@ def write_target(
                 f"The {precision} graph of {model.name} failed its check, so nothing was written: "
                 f"{brief(error)}. Choose a wider --precision, or score it with --backend torch."
             ) from error
-
-
-def _spread(positions: list[int], count: int) -> list[int]:
-    """Evenly, since the first by name may all be of one class."""
-    if len(positions) <= count:
-        return positions
-    return [positions[n * len(positions) // count] for n in range(count)]
 
 
 def _load(source: Source, positions: list[int], size: tuple[int, int]) -> Tensor:

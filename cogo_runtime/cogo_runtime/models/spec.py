@@ -60,8 +60,12 @@ class ModelSpec(Settings):
         return self.model.lower().endswith(ENGINE_SUFFIXES)
 
     @property
+    def is_onnx(self) -> bool:
+        return self.model.lower().endswith(".onnx")
+
+    @property
     def is_graph(self) -> bool:
-        return self.is_engine or self.model.lower().endswith(".onnx")
+        return self.is_onnx or self.is_engine
 
     def backend_with(self, option: Backend) -> Backend:
         if "auto" not in (option, self.backend) and option != self.backend:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cogo_runtime.data.sampling import chance_of_at_most
+
 _Z_95 = NormalDist().inv_cdf(0.975)
 # The sign-flip test counts every flip up to this many images, each weighed in this many steps.
 _EXACT_IMAGES, _WEIGHT_STEPS = 300, 32
@@ -62,14 +64,12 @@ def paired_difference(first: np.ndarray, second: np.ndarray, eligible: np.ndarra
 
 def paired_p_value(first: np.ndarray, second: np.ndarray, eligible: np.ndarray) -> float:
     """The two-sided sign-flip test over images. For one target it is McNemar's exact test."""
-    from scipy.special import bdtr  # slow to import, and a run of one attack compares nothing
-
     gains = (1 / eligible.sum(1)) @ (first.astype(np.int8) - second)
     gains = gains[np.abs(gains) > 1e-12]
     if not len(gains):
         return 1.0
     if np.ptp(np.abs(gains)) < 1e-12:
-        tail = bdtr(min((gains > 0).sum(), (gains < 0).sum()), len(gains), 0.5)
+        tail = chance_of_at_most(min((gains > 0).sum(), (gains < 0).sum()), len(gains), 0.5)
     elif len(gains) <= _EXACT_IMAGES:
         tail = _sign_flip_tail(np.rint(gains * _WEIGHT_STEPS / np.abs(gains).max()).astype(int))
     else:

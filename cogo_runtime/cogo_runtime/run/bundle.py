@@ -109,7 +109,7 @@ def write_bundle(run: Path, model: str | os.PathLike[str], out: Path, show_progr
 def _open(model: str | os.PathLike[str]) -> tuple[Path, ModelTarget, GraphRunner]:
     refuse_prediction_files(model, "target")
     spec = resolve_spec(model) if isinstance(model, str | os.PathLike) else None
-    if spec is None or not spec.is_graph or spec.is_engine:
+    if spec is None or not spec.is_onnx:
         raise CogoError(
             f"{spec.name if spec else type(model).__name__} is not an ONNX file, which is all that "
             "cogo-replay runs. Give the .onnx file that the device will run, or its .toml."

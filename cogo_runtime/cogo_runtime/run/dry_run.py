@@ -18,7 +18,7 @@ from cogo_runtime.run.checks import check_target
 from cogo_runtime.run.data import find_images, usual_size
 from cogo_runtime.run.index import start_run
 from cogo_runtime.run.loaded import Loaded
-from cogo_runtime.run.manifest import AdversarialSet, Manifest
+from cogo_runtime.run.manifest import AdversarialSet, Manifest, SurrogateRecord
 from cogo_runtime.run.options import WHOLE, RunOptions
 from cogo_runtime.run.participants import (
     EnsembleSpec,
@@ -82,7 +82,7 @@ def rehearse_run(options: RunOptions, surrogate_models: object, target_models: o
         manifest = start_run(store, data, goals, options, device).manifest
         rehearsal = _Rehearsal(store, manifest, data, options)
         for model, surveyed in zip(request.surrogates, surrogates, strict=True):
-            rehearsal.add_attacks(model, loaded.surrogate(surveyed.model), request)
+            rehearsal.add_attacks(model, loaded.surrogate(surveyed.model), surveyed.record, request)
         for target in request.targets:
             rehearsal.add_target(target)
 
@@ -112,15 +112,16 @@ class _Rehearsal:
         self.attack_seconds = self.scoring_seconds = 0.0
 
     def add_attacks(
-        self, model: Model | EnsembleSpec, surrogate: AnySurrogate, request: Request
+        self,
+        model: Model | EnsembleSpec,
+        surrogate: AnySurrogate,
+        record: SurrogateRecord,
+        request: Request,
     ) -> None:
-        batch_size = self._options.batch_size or surrogate.fitting_batch_size()
-        name = surrogate.name
+        name, batch_size = surrogate.name, record.batch_size
         # A stand-in's weights are not those that the run knows by its name.
         if name not in self._manifest.surrogates or not any(map(needs_download, members_of(model))):
-            name = plan.add_surrogate(
-                self._manifest, name, plan.surrogate_record(surrogate, batch_size, None)
-            )
+            name = plan.add_surrogate(self._manifest, name, record)
         image = self._first_image(surrogate.size)
         # The first backward pass pays for one-off set-up.
         probe.seconds_per_pass(parse_attack("mim:steps=1").build(), surrogate, image, 1)

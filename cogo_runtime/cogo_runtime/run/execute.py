@@ -19,7 +19,7 @@ from cogo_runtime.run.loaded import Loaded
 from cogo_runtime.run.locks import RunLock
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
 from cogo_runtime.run.options import WHOLE, Execution, RunOptions
-from cogo_runtime.run.participants import Model, PythonModel, identify
+from cogo_runtime.run.participants import Model, PythonModel, identify, probe_behaviour
 from cogo_runtime.run.prediction_files import split_prediction_files
 from cogo_runtime.run.preflight import SAMPLE_IMAGES
 from cogo_runtime.run.ray_pool import check_workers
@@ -50,10 +50,13 @@ def execute_run(
     require_lineup(request)
 
     loaded = Loaded(options, usual_size(found, request.surrogates))
-    surrogates = [
-        survey.survey_surrogate(each, loaded.surrogate(each), request.attacks, options.batch_size)
-        for each in request.surrogates
-    ]
+    surrogates = []
+    for model in request.surrogates:
+        surveyed = survey.survey_surrogate(
+            model, loaded.surrogate(model), request.attacks, options.batch_size
+        )
+        surveyed.record.behaviour = probe_behaviour(model, loaded.surrogate(model))
+        surrogates.append(surveyed)
     survey.check_together(surrogates, request.attacks, options.is_targeted)
     data = found.labelled_for(surrogates, options.takes_listed_goals)
     goals = plan.goals_of(options, data, surrogates[0].classes)

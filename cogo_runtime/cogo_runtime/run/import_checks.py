@@ -102,7 +102,7 @@ def check_range(
     first = file.class_offset or 0
     # Without labels or goals, a target is compared only with itself, so any classes will do.
     counts = [model.classes] if model else []
-    if manifest.data.label_file is not None or manifest.data.goals is not None:
+    if manifest.data.has_classes:
         counts += [surrogate.classes for surrogate in manifest.surrogates.values()]
     last = first + min(counts) - 1 if counts else None
     for answers in predictions.answers.values():

@@ -41,9 +41,7 @@ def precision_of(surrogate: AnySurrogate) -> str:
     return next(name for name, dtype in PRECISIONS.items() if dtype == surrogate.dtype)
 
 
-def surrogate_record(
-    surrogate: AnySurrogate, batch_size: int, behaviour: list[float] | None
-) -> SurrogateRecord:
+def surrogate_record(surrogate: AnySurrogate, batch_size: int) -> SurrogateRecord:
     return SurrogateRecord(
         fingerprint=surrogate.fingerprint,
         weights_hash=surrogate.weights_hash,
@@ -56,7 +54,7 @@ def surrogate_record(
         precision=precision_of(surrogate),
         backend=surrogate.backend,
         batch_size=batch_size,
-        behaviour=behaviour,
+        behaviour=None,
     )
 
 

@@ -15,7 +15,7 @@ from cogo_runtime.run import plan, preflight
 from cogo_runtime.run.checks import check_target
 from cogo_runtime.run.loaded import Loaded
 from cogo_runtime.run.manifest import Manifest, SurrogateRecord
-from cogo_runtime.run.participants import EnsembleSpec, Model, probe_behaviour
+from cogo_runtime.run.participants import EnsembleSpec, Model
 from cogo_runtime.run.preflight import Sample
 from cogo_runtime.run.store import RunStore
 from cogo_runtime.surrogate.exported import AnySurrogate
@@ -54,9 +54,7 @@ def survey_surrogate(
 ) -> SurveyedSurrogate:
     for attack in attacks:
         attack.check_runs_on(surrogate)
-    record = plan.surrogate_record(
-        surrogate, batch or surrogate.fitting_batch_size(), probe_behaviour(model, surrogate)
-    )
+    record = plan.surrogate_record(surrogate, batch or surrogate.fitting_batch_size())
     return SurveyedSurrogate(
         model, surrogate.name, surrogate.classes, record, surrogate.sites, surrogate.class_names()
     )
