@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cogo_runtime.attacks.method import Attack, Rule, View
     from cogo_runtime.attacks.preset import GradientPreset
     from cogo_runtime.attacks.presets import build_attack
+    from cogo_runtime.auditing import gate
     from cogo_runtime.compiling import compile_engine, export_surrogate, export_target, parity
     from cogo_runtime.report.results import Report, load_report
 
@@ -19,6 +20,7 @@ _MODULES = {
     "attacks.method": ("Attack", "Rule", "View"),
     "attacks.preset": ("GradientPreset",),
     "attacks.presets": ("build_attack",),
+    "auditing": ("gate",),
     "compiling": ("compile_engine", "export_surrogate", "export_target", "parity"),
     "report.results": ("Report", "load_report"),
 }
@@ -38,6 +40,7 @@ __all__ = [
     "evaluate",
     "export_surrogate",
     "export_target",
+    "gate",
     "load_report",
     "parity",
     "score",

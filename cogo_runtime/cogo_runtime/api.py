@@ -71,8 +71,13 @@ def attack[Images: (Tensor, np.ndarray)](
         size = (pixels.shape[2], pixels.shape[3])
         model = open_surrogate(identify([surrogate], "surrogate")[0], execution, size, hashed=False)
         preset.check_applies([model])
-        classes = _classes_to_attack(labels, target_labels, len(pixels), model.classes)
-        passes = len(pixels) * recipe.gradient_passes
+        unused = recipe.on_features and target_labels is None  # and maybe of other classes
+        classes = (
+            None
+            if unused
+            else _classes_to_attack(labels, target_labels, len(pixels), model.classes)
+        )
+        passes = len(pixels) * (recipe.gradient_passes + recipe.queries)
         batch = execution.batch_size or model.fitting_batch_size()
         with progress_bar("Attacking", passes, "pass", progress) as bar:
             work = partial(
@@ -101,6 +106,7 @@ def evaluate(
     skip_unreadable: bool = False,
     eps: float | str | Sequence[float | str] | None = None,
     sweep: Mapping[str, Iterable[object]] | None = None,
+    resolution: str | int | tuple[int, int] = "model",
     targeted: bool = False,
     target_class: int | None = None,
     preset: str | None = None,
@@ -142,6 +148,7 @@ def evaluate(
                 "attack": attacks,
                 "eps": eps,
                 "sweep": sweep,
+                "resolution": resolution,
                 "targeted": targeted,
                 "target_class": target_class,
                 "preset": preset,

@@ -64,6 +64,22 @@ class Settings(BaseModel):
         return f"{key} = {problem['input']!r}: {reason}."
 
 
+def split_settings(text: str, role: str, example: str) -> tuple[str, dict[str, str]]:
+    """Reads `name[:key=value,...]`."""
+    name, _, settings = (part.strip() for part in text.lower().partition(":"))
+    values: dict[str, str] = {}
+    for setting in filter(str.strip, settings.split(",")):
+        key, equals, value = (part.strip() for part in setting.partition("="))
+        key = key.replace("-", "_")
+        if not equals or key in values:
+            raise CogoError(
+                f"{role} '{text}': '{setting}' is repeated or is not key=value. "
+                f"Write it like {example}."
+            )
+        values[key] = value
+    return name, values
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     """The file's top-level settings, with lower-case keys and `_` for `-`."""
     if not path.is_file():

@@ -45,8 +45,12 @@ def has_native_bf16(device: torch.device) -> bool:
     )
 
 
-def describe_device(device: torch.device) -> str:
+def describe_hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    instructions = torch.backends.cpu.get_cpu_capability()
-    return f"{platform.machine()} CPU, {instructions}, {torch.get_num_threads()} threads"
+    return f"{platform.machine()} CPU, {torch.backends.cpu.get_cpu_capability()}"
+
+
+def describe_device(device: torch.device) -> str:
+    threads = "" if device.type == "cuda" else f", {torch.get_num_threads()} threads"
+    return describe_hardware(device) + threads

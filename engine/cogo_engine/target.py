@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 import torch
 from torch import Tensor
 
+from cogo_engine.defences import Defence, defend
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.hashing import hash_values
 from cogo_engine.preprocessing import Preprocessing
@@ -57,12 +58,19 @@ class ModelTarget:
     """None for someone else's engine, which does not show it."""
     reference: Callable[[], Target] | None = None
     """Opens the model that we compiled this one from."""
+    defences: tuple[Defence, ...] = ()
+    class_names: list[str] | None = None
 
     @property
     def fingerprint(self) -> str:
-        return hash_values(self.model_hash, asdict(self.preprocessing), self.class_offset)
+        settings = asdict(self.preprocessing), self.class_offset
+        return hash_values(self.model_hash, *settings, *self._defences())
+
+    def _defences(self) -> list[dict[str, Any]]:
+        return [defence.model_dump() for defence in self.defences]
 
     def describe(self) -> dict[str, Any]:
+        in_front = {"defences": self._defences()} if self.defences else {}
         return {
             "backend": self.runner.backend,
             "device": self.runner.device.type,
@@ -70,11 +78,18 @@ class ModelTarget:
             "unordered_hash": self.unordered_hash,
             "family": self.family,
             "precision": self.precision,
-            "preprocessing": asdict(self.preprocessing) | {"class_offset": self.class_offset},
+            "preprocessing": asdict(self.preprocessing)
+            | {"class_offset": self.class_offset}
+            | in_front,
         }
 
+    def inputs(self, images: Tensor) -> Tensor:
+        """What the model gets for these images."""
+        defended = defend(images, self.defences) if self.defences else images
+        return self.preprocessing(defended, self.runner.device)
+
     def __call__(self, images: Tensor) -> Tensor:
-        output = self.runner(self.preprocessing(images, self.runner.device))
+        output = self.runner(self.inputs(images))
         scores = _as_scores(output, len(images), self.name)
         if scores.shape[1] - self.class_offset < 2:
             raise CogoError(

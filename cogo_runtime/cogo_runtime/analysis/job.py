@@ -188,6 +188,7 @@ def _open(
             f"{model.name} is exported with one set of rules, and an analysis compares gradients "
             "with and without them. Name the model that it was made from."
         )
+    surrogate.require_outputs(False, "an analysis")
     return surrogate
 
 

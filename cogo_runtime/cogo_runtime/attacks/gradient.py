@@ -88,7 +88,7 @@ def sample_gradients(
     state = state or first_state(attack, surrogate, images, noise)
     with torch.enable_grad():
         source, inputs = _apply_views(attack, images, noise, samples, state)
-    repeated_labels = labels[:, None].expand(-1, samples).flatten()
+    repeated_labels = labels[:, None].expand(-1, samples, *labels.shape[1:]).flatten(0, 1)
     draws = [each.flatten(0, 1) for each in noise.rules]
     result = ruled_gradient(
         attack, surrogate, inputs.flatten(0, 1), repeated_labels, draws, expose_qkv
@@ -113,7 +113,9 @@ def ruled_gradient(
         is_targeted = isinstance(attack.loss, Opposite)
         return replace(result, image=-result.image) if is_targeted else result
     edits, loss = _edits(attack, surrogate, draws), partial(_call, attack.loss, attack.loss)
-    return surrogate.gradient(inputs, labels, loss, edits, expose_qkv)
+    return surrogate.gradient(
+        inputs, labels, loss, edits, expose_qkv, on_features=attack.on_features
+    )
 
 
 def first_state(attack: Attack, surrogate: AnySurrogate, clean: Tensor, noise: Noise) -> State:

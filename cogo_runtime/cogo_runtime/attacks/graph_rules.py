@@ -21,6 +21,11 @@ def describe_part(part: Any) -> dict[str, Any]:
 
 
 def check_exportable(attack: Attack) -> None:
+    if attack.on_features:
+        raise CogoError(
+            f"{attack.name} reads the model's features, which an exported surrogate does not "
+            "give. Run it on the model itself, or export one from 'cogo adapt'."
+        )
     if attack.needs_attribution:
         raise CogoError(
             f"{attack.name} also reads a block's activations, which an exported surrogate does "

@@ -12,7 +12,8 @@ from cogo_runtime.attacks.gradient import draw_noise, first_state, sample_gradie
 from cogo_runtime.attacks.graph_rules import check_graph_fits
 from cogo_runtime.attacks.losses import Opposite
 from cogo_runtime.attacks.method import Attack
-from cogo_runtime.attacks.randomness import ImageRandomness
+from cogo_runtime.attacks.randomness import ImageRandomness, random_signs
+from cogo_runtime.attacks.square import SquareAttack, search_squares
 from cogo_runtime.surrogate.exported import AnySurrogate, ExportedSurrogate
 
 
@@ -34,9 +35,18 @@ def attack_images(
     A `targeted` one moves it towards its label instead.
     `batch_size` counts the inputs of one pass: images times samples.
     """
+    if isinstance(attack, SquareAttack):
+        arguments = images, labels, levels, seed, batch_size, on_passes
+        return search_squares(attack, surrogate.scores, *arguments, targeted=targeted)
     adversarial = images.clone()
     if levels == 0:
         return adversarial
+    if attack.on_features:
+        if targeted:
+            raise CogoError(
+                f"{attack.name} knows no classes, so it cannot aim at one. Remove the goal."
+            )
+        attack = replace(attack, start=attack.start or _nudge)
     if targeted:
         attack = replace(attack, loss=Opposite(attack.loss))
     if isinstance(surrogate, ExportedSurrogate):
@@ -48,7 +58,11 @@ def attack_images(
         randomness = ImageRandomness(images[group], seed, surrogate.device)
         pixels = images[group].to(surrogate.device).contiguous()
         clean = pixels / 255
-        classes = surrogate.predict(pixels) if labels is None else labels[group]
+        if attack.on_features:
+            assert not isinstance(surrogate, ExportedSurrogate)
+            classes = surrogate.features(clean).detach()
+        else:
+            classes = surrogate.predict(pixels) if labels is None else labels[group]
         # The caller's autocast would run the DCT and the statistics in low precision.
         with torch.autocast(surrogate.device.type, enabled=False):
             delta = _perturb(
@@ -63,6 +77,11 @@ def attack_images(
             )
         adversarial[group] = _quantise(pixels, delta, levels)
     return adversarial
+
+
+def _nudge(generator: torch.Generator, shape: torch.Size) -> Tensor:
+    """At the clean image itself, the distance from its features has no gradient."""
+    return random_signs(generator, shape) / 8
 
 
 def _perturb(

@@ -25,6 +25,11 @@ def negative_logit(logits: Tensor, labels: Tensor) -> Tensor:
     return -logits.gather(1, labels[:, None]).squeeze(1)
 
 
+def feature_distance(features: Tensor, clean_features: Tensor) -> Tensor:
+    """Takes a model's pooled features in place of logits, and so needs no label."""
+    return 1 - F.cosine_similarity(features, clean_features)
+
+
 @dataclass(frozen=True)
 class Opposite:
     """A targeted attack minimises the loss of its goal."""

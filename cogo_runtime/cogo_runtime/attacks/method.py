@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from cogo_runtime.attacks.losses import cross_entropy
+from cogo_runtime.attacks.losses import cross_entropy, feature_distance
 from cogo_runtime.surrogate.model import Loss
 from cogo_runtime.surrogate.sites import Site, SiteKind
 
@@ -105,6 +105,15 @@ class Attack:
             rules=(*self.rules, *rules),
             loss=loss or self.loss,
         )
+
+    @property
+    def queries(self) -> int:
+        """For an attack that asks a model for scores, the most that an image may cost."""
+        return 0
+
+    @property
+    def on_features(self) -> bool:
+        return self.loss is feature_distance
 
     @property
     def needs_attribution(self) -> bool:

@@ -5,7 +5,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from cogo_engine.errors import CogoError, brief, suggestion
-from cogo_runtime.attacks.losses import cross_entropy, negative_logit
+from cogo_runtime.attacks.losses import cross_entropy, feature_distance, negative_logit
 from cogo_runtime.attacks.method import Rule, View
 from cogo_runtime.attacks.patches import PatchOut
 from cogo_runtime.attacks.regularisation import ChannelScaling, TokenRegularisation
@@ -48,7 +48,11 @@ RULES: dict[str, Sequence[Rule]] = {
     "pna": (AttentionDamping(0),),
     "tgr": tgr_rules(),
 }
-LOSSES: dict[str, Loss] = {"cross-entropy": cross_entropy, "logit": negative_logit}
+LOSSES: dict[str, Loss] = {
+    "cross-entropy": cross_entropy,
+    "logit": negative_logit,
+    "features": feature_distance,
+}
 
 
 def known_names(kind: str, built_in: Mapping[str, object]) -> list[str]:

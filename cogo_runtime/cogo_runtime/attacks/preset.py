@@ -52,6 +52,8 @@ class Preset(Settings):
         if isinstance(surrogate, ExportedSurrogate):
             check_graph_fits(attack, surrogate)
         else:
+            if attack.steps:
+                surrogate.require_outputs(attack.on_features, self.name)
             for kind in attack.site_kinds:
                 surrogate.require_sites(kind, self.name)
 

@@ -11,8 +11,10 @@ from cogo_runtime.attacks.identity import attack_hash
 from cogo_runtime.attacks.method import Attack, Rule, View
 from cogo_runtime.attacks.parts import find
 from cogo_runtime.attacks.preset import GradientPreset, Preset
+from cogo_runtime.attacks.square import Square
+from cogo_runtime.settings import split_settings
 
-__all__ = ["PRESETS", "Preset", "build_attack", "find_preset", "parse_attack"]
+__all__ = ["ATTACKS", "PRESETS", "Preset", "build_attack", "find_preset", "parse_attack"]
 
 _BUILT_IN: tuple[type[Preset], ...] = (
     *(Cogo, CogoLiteral, baselines.Att, baselines.GnsHfa, baselines.Tgr, baselines.Pna),
@@ -20,6 +22,8 @@ _BUILT_IN: tuple[type[Preset], ...] = (
     *(baselines.Mim, baselines.Pgd, baselines.RandomNoise),
 )
 PRESETS = {preset.method: preset for preset in _BUILT_IN}
+"""Those of the one loop."""
+ATTACKS = PRESETS | {Square.method: Square}
 
 
 class _Assembled(Preset):
@@ -66,7 +70,7 @@ def find_preset(method: str) -> type[Preset]:
             raise TypeError(f'it lacks the line method = "{method}"')
         return loaded
 
-    return find("attack", method, PRESETS, adopt)
+    return find("attack", method, ATTACKS, adopt)
 
 
 def parse_attack(text: str | Preset | Attack) -> Preset:
@@ -75,19 +79,8 @@ def parse_attack(text: str | Preset | Attack) -> Preset:
         return text
     if isinstance(text, Attack):
         return _assembled(text)
-    method, _, settings = (part.strip() for part in str(text).lower().partition(":"))
-    preset = find_preset(method)
-    values: dict[str, str] = {}
-    for setting in filter(str.strip, settings.split(",")):
-        key, equals, value = (part.strip() for part in setting.partition("="))
-        key = key.replace("-", "_")
-        if not equals or key in values:
-            raise CogoError(
-                f"Attack '{text}': '{setting}' is repeated or is not key=value. "
-                "Write it like cogo:gamma=0.5,samples=5."
-            )
-        values[key] = value
-    return preset.parse(values, f"Attack '{text}'")
+    method, values = split_settings(str(text), "Attack", "cogo:gamma=0.5,samples=5")
+    return find_preset(method).parse(values, f"Attack '{text}'")
 
 
 def build_attack(text: str) -> Attack:

@@ -2,6 +2,7 @@
 
 import hashlib
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,8 +20,13 @@ class ImageRandomness:
 
     def generators(self, *purpose: str | int) -> list[torch.Generator]:
         """A fresh generator for each image."""
-        seeds = (int(hash_values(key, purpose)[:15], 16) for key in self._keys)
-        return [torch.Generator(self._device).manual_seed(seed) for seed in seeds]
+        return [torch.Generator(self._device).manual_seed(seed) for seed in self._seeds(purpose)]
+
+    def numpy_generators(self, *purpose: str | int) -> list[np.random.Generator]:
+        return list(map(np.random.default_rng, self._seeds(purpose)))
+
+    def _seeds(self, purpose: tuple[str | int, ...]) -> list[int]:
+        return [int(hash_values(key, purpose)[:15], 16) for key in self._keys]
 
 
 def random_signs(generator: torch.Generator, shape: torch.Size) -> Tensor:

@@ -11,6 +11,7 @@ from typer import Argument, Option
 from cogo_engine.errors import CogoError
 from cogo_runtime.cli import compiling
 from cogo_runtime.cli.analyze import analyze
+from cogo_runtime.cli.gate import gate
 from cogo_runtime.cli.run import run
 from cogo_runtime.cli.shared import (
     TARGET_HELP,
@@ -82,6 +83,7 @@ def demo(
 
 
 app.command()(run)
+app.command()(gate)
 
 
 @app.command()

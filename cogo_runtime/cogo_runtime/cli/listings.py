@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping
 
 from cogo_runtime.attacks.parts import LOSSES, RULES, VIEWS, known_names
-from cogo_runtime.attacks.presets import PRESETS, find_preset
+from cogo_runtime.attacks.presets import ATTACKS, PRESETS, find_preset
 
 
 def _indented(text: str) -> str:
@@ -13,7 +13,7 @@ def _indented(text: str) -> str:
 
 def attacks() -> str:
     lines = ["Attacks, given as NAME[:KEY=VALUE,...], with their defaults:"]
-    for method in known_names("attack", PRESETS):
+    for method in known_names("attack", ATTACKS):
         preset = find_preset(method)()
         attack = preset.build()
         settings = ", ".join(
@@ -21,12 +21,15 @@ def attacks() -> str:
             for key, value in preset.model_dump(exclude={"view", "rule", "loss"}).items()
             if preset.takes(key)
         )
+        cost = f"{attack.gradient_passes} gradient passes"
+        if attack.queries:
+            cost = f"up to {attack.queries} queries"
         lines += [
-            f"\n{method} ({attack.gradient_passes} gradient passes for each image)",
+            f"\n{method} ({cost} for each image)",
             _indented(preset.__doc__ or ""),
             _indented(settings or "no parameters"),
         ]
-    lines.append("\nAll but noise take more parts, as in tgr:view=dim+tim,loss=logit:")
+    lines.append("\nAll but noise and square take more parts, as in tgr:view=dim+tim,loss=logit:")
     parts: dict[str, Mapping[str, object]] = {"view": VIEWS, "rule": RULES, "loss": LOSSES}
     lines += [_indented(f"{k}: {', '.join(known_names(k, names))}") for k, names in parts.items()]
     return "\n".join(lines)
@@ -51,8 +54,8 @@ def architectures() -> str:
             _indented("Any timm or Hugging Face classifier, or any differentiable nn.Module"),
             "Targets:",
             _indented(
-                "Any timm or Hugging Face classifier, an ONNX file with a .toml, or any Python "
-                "callable"
+                "Any timm or Hugging Face classifier, an ONNX file or TensorRT engine, or any "
+                "Python callable"
             ),
         ]
     )

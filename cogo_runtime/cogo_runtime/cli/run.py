@@ -24,6 +24,7 @@ from cogo_runtime.cli.shared import (
     Format,
     NoPreflight,
     RayAddress,
+    Resolution,
     Workers,
     show,
 )
@@ -57,6 +58,7 @@ def run(
         list[str] | None,
         Option(metavar="KEY=V1,V2,...", help="Vary a parameter of the attacks. Repeats."),
     ] = None,
+    resolution: Resolution = None,
     targeted: Annotated[
         bool,
         Option("--targeted", help="Aim at the label file's targeted_label, or at a drawn class."),
@@ -110,6 +112,7 @@ def run(
         "target": target,
         "eps": eps,
         "sweep": sweep,
+        "resolution": resolution,
         "targeted": targeted or None,
         "target_class": target_class,
         "preset": preset,

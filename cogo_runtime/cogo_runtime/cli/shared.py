@@ -27,6 +27,10 @@ Backend = Annotated[
 BatchSize = Annotated[
     str | None, Option(metavar="N", help="Model inputs in one pass, or auto (default).")
 ]
+Resolution = Annotated[
+    str | None,
+    Option(metavar="SIZE", help="Attack images at the model's size, their own, or HEIGHTxWIDTH."),
+]
 Workers = Annotated[
     int | None, Option(metavar="N", help="Share the work among N processes on Ray, one to a GPU.")
 ]

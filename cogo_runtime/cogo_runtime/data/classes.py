@@ -56,6 +56,15 @@ class Classes:
     def describe(self, index: int) -> str:
         return f"{self.names[index]} (class {index})"
 
+    def title(self, index: int) -> str:
+        """For a reader: a synset becomes its first word."""
+        name = self.names[index] if self.names else str(index)
+        return (
+            "class " + name
+            if name == str(index)
+            else f"{(_lemmas(name) or name).split(',')[0]} ({index})"
+        )
+
     def suggestion(self, name: str) -> str:
         return "" if _SYNSET.match(name) else suggestion(_plain(name), self._spellings[0])
 

@@ -1,6 +1,7 @@
 """The images that a run takes, in whatever form they are kept."""
 
 import logging
+import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -96,6 +97,20 @@ class FoundImages:
             inspected += inspect_images(self._source, unparsed)[0].values()
         sizes = {each.size for each in inspected if each.size}
         return sizes.pop() if len(sizes) == 1 else None
+
+    def mean_pixels(self, most: int) -> int:
+        """Of the images whose headers were read. Refuses one that has over `most`."""
+        counts = {
+            place: math.prod(each.size) for place, each in self._readable.items() if each.size
+        }
+        if (largest := max(counts, key=counts.__getitem__, default=None)) is None:
+            return 0
+        if counts[largest] > most:
+            raise CogoError(
+                f"{self._source.place(largest)}: over {most:,} pixels, which is too many to attack "
+                "as it is. Give --resolution model, or a size such as 1024x1024."
+            )
+        return sum(counts.values()) // len(counts)
 
     def labelled_for(self, models: Sequence[Model], with_goals: bool = False) -> ImageSet:
         """All the models must give each label the same index."""

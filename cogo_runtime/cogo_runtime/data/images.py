@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from cogo_engine.errors import brief
+from cogo_runtime.data.batches import OWN_SIZE
 
 MAX_PIXELS = 150_000_000
 
@@ -70,7 +71,7 @@ def load_picture(picture: Picture, size: tuple[int, int]) -> tuple[str, np.ndarr
             with _parsed(file) as stored:
                 image = as_shown(stored)
     height, width = size
-    if image.size != (width, height):
+    if size != OWN_SIZE and image.size != (width, height):
         image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
     return content_hash, np.asarray(image).transpose(2, 0, 1)
 

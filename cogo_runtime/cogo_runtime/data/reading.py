@@ -10,6 +10,7 @@ from itertools import batched
 import numpy as np
 
 from cogo_engine.errors import CogoError
+from cogo_runtime.data.batches import pack
 from cogo_runtime.data.images import (
     Inspection,
     Picture,
@@ -50,15 +51,15 @@ def load_images(
     source: Source, positions: Sequence[int], size: tuple[int, int], later: Sequence[int] = ()
 ) -> tuple[list[str], np.ndarray]:
     """Their hashes and pixels. If one is unreadable, so may be the `later` ones: all are named."""
-    hashes, pixels = [], np.empty((len(positions), 3, *size), np.uint8)
+    hashes, pixels = [], []
     for index, result in enumerate(_each(partial(load_picture, size=size), source, positions)):
         if isinstance(result, UnreadableError):
             faults, rest = {positions[index]: str(result)}, [*positions[index + 1 :], *later]
             log.warning("%s is unreadable; looking for more", source.place(positions[index]))
             raise unreadable_error(source, faults | inspect_images(source, rest, decode=True)[1])
         hashes.append(result[0])
-        pixels[index] = result[1]
-    return hashes, pixels
+        pixels.append(np.ascontiguousarray(result[1]))
+    return hashes, pack(pixels)
 
 
 def unreadable_error(source: Source, faults: Mapping[int, str]) -> CogoError:

@@ -77,7 +77,7 @@ def _target_profile(spec: ModelSpec, graph: OnnxGraph, max_batch: int) -> Profil
 
 def _target_metadata(spec: ModelSpec, file: GraphFile) -> TargetMetadata:
     """With the settings of the file's .toml, so that the engine needs none."""
-    settings = spec.model_dump(exclude_unset=True, exclude={"model", "name", "backend"})
+    settings = spec.stated("model", "name", "backend")
     stored = file.metadata.model_dump() if file.metadata else {}
     return TargetMetadata.model_validate(stored | {"settings": settings})
 

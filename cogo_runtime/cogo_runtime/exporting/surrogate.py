@@ -42,8 +42,7 @@ def write_surrogate(
     eager = Surrogate(load_members(model, None, size), CPU, torch.float32, model.name)
     if size not in (None, eager.size):
         raise CogoError(f"{model.name} takes images of size {eager.size}. Remove `size`.")
-    if preset:
-        preset.check_applies([eager])
+    (preset or parse_attack("mim")).check_applies([eager])
     classifiers = load_members(model, None, size)
     portable = Surrogate(classifiers, CPU, torch.float32, hashed=False, portable=True)
     metadata = _describe(eager, attack, preset)

@@ -58,6 +58,7 @@ def write_target(
     calibration_images: int | None,
     show_progress: bool,
 ) -> None:
+    spec.refuse(("class_map",), "a target")
     eager = as_target(model, TorchRunner(model.module, CPU), spec)
     size = model.preprocessing.size
     check_target(eager, model.name, 0, size, labelled=False)
@@ -125,6 +126,8 @@ def _check(exported: ModelTarget, eager: ModelTarget, images: Tensor, are_real: 
 def _describe(model: Classifier, eager: ModelTarget) -> TargetMetadata:
     settings: dict[str, Any] = asdict(model.preprocessing)
     settings |= {"layout": "nchw", "class_offset": eager.class_offset, "family": eager.family}
+    if eager.defences:
+        settings["defences"] = [defence.model_dump() for defence in eager.defences]
     classes = eager(probe_images(1, model.preprocessing.size)).shape[1]
     names = class_names(model.module, classes + eager.class_offset)
     return TargetMetadata(

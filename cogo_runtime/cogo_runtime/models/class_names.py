@@ -6,6 +6,11 @@ from timm.data import ImageNetInfo, infer_imagenet_subset
 
 
 def class_names(module: Any, classes: int) -> list[str] | None:
+    names = stated_names(module)
+    return names if len(names) == classes else None
+
+
+def stated_names(module: Any) -> list[str]:
     """In the order of its scores. timm's ImageNet models give synsets."""
     config = getattr(module, "pretrained_cfg", None)
     names: Any = None
@@ -17,4 +22,4 @@ def class_names(module: Any, classes: int) -> list[str] | None:
         names = ImageNetInfo(subset).label_names()
     if isinstance(names, dict):
         names = [name for _, name in sorted(names.items(), key=lambda pair: int(pair[0]))]
-    return list(map(str, names)) if names and len(names) == classes else None
+    return list(map(str, names or ()))

@@ -53,12 +53,15 @@ def with_stored_settings(spec: ModelSpec, file: GraphFile) -> ModelSpec:
     stored = dict(file.metadata.settings)
     if spec.mean is not None:
         stored.pop("pixel_range", None)  # it belongs to the stored mean
-    return ModelSpec.parse(stored | spec.model_dump(exclude_unset=True), spec.name)
+    if spec.defences:
+        stored.pop("family", None)
+    return ModelSpec.parse(stored | spec.stated(), spec.name)
 
 
 def adopt_session(spec: ModelSpec, file: GraphFile, session: Session) -> ModelTarget:
     """What TensorRT compiled is checked against ONNX Runtime on the CPU."""
     runner = GraphRunner(session, spec.layout, spec.output)
+    stored = file.metadata if isinstance(file.metadata, TargetMetadata) else None
     target = ModelTarget(
         spec.name,
         runner,
@@ -66,9 +69,11 @@ def adopt_session(spec: ModelSpec, file: GraphFile, session: Session) -> ModelTa
         file.content_hash,
         hash_values(file.content_hash, runner.input.layout, runner.output),
         spec.class_offset,
-        spec.family or "other",
-        file.metadata.unordered_hash if isinstance(file.metadata, TargetMetadata) else None,
+        spec.family or ("defended" if spec.defences else "other"),
+        stored.unordered_hash if stored else None,
         file.precision,
+        defences=spec.defences,
+        class_names=stored.class_names if stored else None,
     )
     if session.backend == "onnxruntime":
         return target

@@ -4,22 +4,34 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from cogo_engine.backends import Backend
+from cogo_engine.defences import Defence
 from cogo_engine.errors import CogoError
 from cogo_engine.graph_runner import Layout
 from cogo_engine.preprocessing import Channels, Interpolation
 from cogo_engine.target import Family
 from cogo_runtime.models.timm_names import pinned_name
-from cogo_runtime.settings import AnyCase, Number, OneOrMore, Settings, read_toml
+from cogo_runtime.settings import AnyCase, Number, OneOrMore, Settings, read_toml, split_settings
 
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 _PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".tar")
 _FILE_SUFFIXES = (".onnx", ".safetensors", ".toml", *ENGINE_SUFFIXES, *_PICKLE_SUFFIXES)
 _HUB_NAME = re.compile(r"(?!timm/)[\w-][\w.-]*/[\w.-]+", re.IGNORECASE)
+
+
+def _read_defences(value: object) -> list[object]:
+    """Each is `name[:key=value,...]`, or a table with its `kind`."""
+    defences = []
+    for each in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(each, str):
+            name, settings = split_settings(each, "Defence", "jpeg:quality=75")
+            each = {"kind": name.replace("_", "-"), **settings}
+        defences.append(each)
+    return defences
 
 
 class ModelSpec(Settings):
@@ -41,6 +53,8 @@ class ModelSpec(Settings):
     backend: AnyCase[Backend] = "auto"
     family: AnyCase[Family] | None = None
     accuracy: Annotated[Number, Field(gt=0, lt=1)] | None = None
+    defences: Annotated[tuple[Defence, ...], BeforeValidator(_read_defences)] = ()
+    class_map: str | None = None
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -78,6 +92,10 @@ class ModelSpec(Settings):
     @property
     def height_width(self) -> tuple[int, int] | None:
         return (self.size[0], self.size[-1]) if self.size else None
+
+    def stated(self, *left_out: str) -> dict[str, Any]:
+        """The keys that were given. A defence is whole, since its kind may be a default."""
+        return self.model_dump(include=self.model_fields_set - {*left_out})
 
     def refuse(self, keys: Iterable[str], role: str) -> None:
         """A setting that would change nothing is an error, since the user expects it to."""
@@ -142,7 +160,8 @@ def _read_spec(path: Path) -> ModelSpec:
     spec = ModelSpec.parse({"name": str(path)} | read_toml(path), str(path))
     model = relative_to_file(spec.model, path)
     resolved = str(_usable(Path(model))) if is_local(model) else _full_name(model)
-    return spec.model_copy(update={"model": resolved})
+    located = {"class_map": str(path.parent / spec.class_map)} if spec.class_map else {}
+    return spec.model_copy(update={"model": resolved} | located)
 
 
 def _usable(path: Path) -> Path:

@@ -19,6 +19,7 @@ from cogo_engine.session import Profile
 from cogo_engine.target import CallableTarget, ModelTarget, Runner, Target
 from cogo_engine.torch_runner import TorchRunner
 from cogo_export.cache import cached_graph
+from cogo_runtime.models.class_names import stated_names
 from cogo_runtime.models.classifier import (
     Classifier,
     adopt_module,
@@ -36,6 +37,7 @@ TargetSource = str | os.PathLike[str] | Callable[[Tensor], Any]
 def open_target(
     spec: ModelSpec, backend: Backend, device_name: str, batch_size: int | None = None
 ) -> Target:
+    spec.refuse(("class_map",), "a target")
     max_batch = batch_size or LARGEST_BATCH
     backend = spec.backend_with(backend)
     if spec.is_graph:
@@ -110,6 +112,8 @@ def as_target(model: Classifier, runner: Runner, spec: ModelSpec) -> ModelTarget
         model.weights_hash,
         model.model_hash,
         spec.class_offset,
-        spec.family or family_of(model.module),
+        spec.family or ("defended" if spec.defences else family_of(model.module)),
         hash_unordered(model.module),
+        defences=spec.defences,
+        class_names=stated_names(model.module)[spec.class_offset :] or None,
     )

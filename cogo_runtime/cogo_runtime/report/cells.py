@@ -215,7 +215,7 @@ def _cell(
         asr_low=asr_low,
         asr_high=asr_high,
         asr_all=float(is_wrong.mean()),
-        white_box=record.weights_hash == surrogate.weights_hash
+        white_box=(record.weights_hash or record.scores_key) == surrogate.weights_hash
         or record.unordered_hash in surrogate.member_hashes,
         gradient_passes=images.gradient_passes,
         reference="clean predictions" if manifest.data.label_file is None else "labels",

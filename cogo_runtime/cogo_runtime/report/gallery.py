@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from cogo_runtime.data.batches import OWN_SIZE
 from cogo_runtime.data.sampling import spread
 from cogo_runtime.report.cells import Row
 from cogo_runtime.report.sweeps import find_sweeps
@@ -80,7 +81,7 @@ def read_gallery(store: RunStore, manifest: Manifest, rows: list[Row]) -> list[S
             for place in places
         ]
         size = manifest.surrogates[next(iter(shown.values())).images.surrogate].size
-        gallery.append(Strip(title, max(size) > _SIDE, examples))
+        gallery.append(Strip(title, size == OWN_SIZE or max(size) > _SIDE, examples))
     return gallery
 
 
@@ -120,7 +121,7 @@ def _tiles(
     tiles = {}
     for place in places:
         answers = {t: Answer(describe(int(each[place])), False) for t, each in before.items()}
-        tiles[place] = [Tile("Clean", _png(clean[place]), answers)]
+        tiles[place] = [Tile("Clean", png_text(clean[place]), answers)]
     for title, row in rows.items():
         adversarial = store.read_adversarial(manifest, row.images, 0)
         gain = max(1, 127 // max(1, row.images.levels))
@@ -131,7 +132,7 @@ def _tiles(
             }
             change = adversarial[place].astype(int) - clean[place]
             difference = (128 + gain * change).clip(0, 255).astype(np.uint8)
-            tile = Tile(title, _png(adversarial[place]), answers, _png(difference), gain)
+            tile = Tile(title, png_text(adversarial[place]), answers, png_text(difference), gain)
             tiles[place].append(tile)
     return tiles
 
@@ -150,7 +151,7 @@ def _class_names(manifest: Manifest) -> Callable[[int], str]:
     )
 
 
-def _png(pixels: np.ndarray) -> str:
+def png_text(pixels: np.ndarray) -> str:
     top, left = (max(0, (side - _SIDE) // 2) for side in pixels.shape[1:])
     centre = pixels[:, top : top + _SIDE, left : left + _SIDE]
     encoded = io.BytesIO()

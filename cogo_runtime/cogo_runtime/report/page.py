@@ -10,13 +10,15 @@ from cogo_runtime.report.cells import OVERALL, Column
 from cogo_runtime.report.comparisons import Comparison, Group
 from cogo_runtime.report.privacy import path_hider
 from cogo_runtime.report.results import Report
+from cogo_runtime.run.manifest import Manifest
 
 # Beyond this many attacks a list of every pair is too long to read. JSON has them all.
 _ALL_PAIRS_UP_TO = 4
 
 
-def render_page(report: Report) -> str:
-    hide = path_hider(report.run)
+def page_environment(run: Manifest) -> Environment:
+    """Escapes every value, and cuts the run's paths short."""
+    hide = path_hider(run)
 
     def shown(value: Any) -> Any:
         plain = isinstance(value, str) and not isinstance(value, Markup)
@@ -32,6 +34,11 @@ def render_page(report: Report) -> str:
         keep_trailing_newline=True,
     )
     environment.globals |= {"layout": layout, "wording": wording, "heat": _heat, "shown": shown}
+    return environment
+
+
+def render_page(report: Report) -> str:
+    environment = page_environment(report.run)
     sweeps = list(charts.sweep_charts(report))
     trade_offs = [*charts.cost_charts(report), *charts.quality_charts(report)]
     return environment.get_template("page.html").render(

@@ -44,11 +44,11 @@ def measure_quality(store: RunStore, manifest: Manifest, images: AdversarialSet)
     with ThreadPoolExecutor() as pool:
         for shard in shards:
             chosen = [index for each, index in sample if each == shard]
-            clean = store.read_clean(manifest, images, shard)[chosen].astype(np.float32)
-            adversarial = store.read_adversarial(manifest, images, shard)[chosen].astype(np.float32)
-            errors += np.square(adversarial - clean).mean((1, 2, 3), dtype=np.float64).tolist()
-            if min(clean.shape[2:]) >= _SSIM_WINDOW:
-                similarities += pool.map(_ssim, clean, adversarial)
+            reads = store.read_clean, store.read_adversarial
+            stored = (read(manifest, images, shard)[chosen] for read in reads)
+            pairs = [np.array(pair, np.float32) for pair in zip(*stored, strict=True)]
+            errors += [float(np.square(b - a).mean(dtype=np.float64)) for a, b in pairs]
+            similarities += pool.map(_ssim, (x for x in pairs if min(x.shape[2:]) >= _SSIM_WINDOW))
     # From the mean error, since one unchanged image would make a mean of PSNRs infinite.
     psnr = 10 * math.log10(255**2 / fmean(errors)) if any(errors) else None
     ssim = fmean(similarities) if similarities else None
@@ -56,9 +56,9 @@ def measure_quality(store: RunStore, manifest: Manifest, images: AdversarialSet)
     return Quality(*identity, len(sample), psnr, ssim)
 
 
-def _ssim(clean: np.ndarray, adversarial: np.ndarray) -> float:
+def _ssim(pair: np.ndarray) -> float:
     from skimage.metrics import structural_similarity  # slow to import, and tables need none
 
     # Wang et al.'s settings, which papers quote. The library's defaults give other figures.
     wang = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
-    return float(structural_similarity(clean, adversarial, data_range=255, channel_axis=0, **wang))
+    return float(structural_similarity(*pair, data_range=255, channel_axis=0, **wang))

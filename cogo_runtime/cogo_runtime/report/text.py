@@ -56,15 +56,18 @@ def draw_sections(sections: Iterable[Section], notes: Iterable[str]) -> str:
 
 
 def render_markdown(report: Report) -> str:
+    return markdown_sections(_sections(report), (*report.notes, *_legends(report, "Bold")))
+
+
+def markdown_sections(sections: Iterable[Section], notes: Iterable[str]) -> str:
     def line(values: tuple[str, ...]) -> str:
         return f"| {' | '.join(map(_markdown_text, values))} |"
 
     parts = []
-    for section in _sections(report):
+    for section in sections:
         alignment = ("---",) * len(section.texts) + ("---:",) * len(section.numbers)
         rows = [section.texts + section.numbers, alignment, *chain(*section.blocks)]
         parts += [_markdown_text(section.title), "\n".join(map(line, rows))]
-    notes = (*report.notes, *_legends(report, "Bold"))
     return "\n\n".join([*parts, *map(_markdown_text, notes)]) + "\n"
 
 

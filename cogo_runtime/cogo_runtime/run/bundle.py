@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cogo_engine.devices import CPU
 from cogo_engine.errors import CogoError
 from cogo_engine.files import atomic_write
 from cogo_engine.graph_runner import GraphRunner
@@ -99,7 +98,7 @@ def write_bundle(run: Path, model: str | os.PathLike[str], out: Path, show_progr
         rows_file.write(rows.add(_csv([("image", "cogo_check")])))
         for paths, pixels in _shards(store, manifest, folders):
             rows_file.write(rows.add(_csv(zip(paths, record.checks(pixels), strict=True))))
-            for image in torch.from_numpy(pixels).split(1):
+            for image in (torch.tensor(each[None]) for each in pixels):
                 tensors_file.write(tensors.add(_tensors(target, runner, image).tobytes()))
             bar.update(len(paths))
         _write_header(header_file, [*fields, ("tensors", tensors), ("rows", rows)])
@@ -122,7 +121,7 @@ def _open(model: str | os.PathLike[str]) -> tuple[Path, ModelTarget, GraphRunner
 
 
 def _tensors(target: ModelTarget, runner: GraphRunner, images: Tensor) -> np.ndarray:
-    values = runner.feed(target.preprocessing(images, CPU)).numpy()
+    values = runner.feed(target.inputs(images)).numpy()
     return values.astype(values.dtype.newbyteorder("<"), copy=False)
 
 

@@ -8,7 +8,10 @@ from torch import Tensor, nn
 
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.target import Target
+from cogo_runtime.data.batches import OWN_SIZE
 from cogo_runtime.run.manifest import Manifest
+
+_ANY_SIZE = (224, 224)
 
 
 def check_target_in_run(target: Target, manifest: Manifest) -> None:
@@ -18,9 +21,9 @@ def check_target_in_run(target: Target, manifest: Manifest) -> None:
 
 def check_target(
     target: Target, surrogate: str, classes: int, size: tuple[int, int], labelled: bool
-) -> None:
-    """That it runs, reads 8-bit pixels as such, and has the labels' classes."""
-    white = torch.full((2, 3, *size), 255, dtype=torch.uint8)
+) -> int:
+    """That it runs, reads 8-bit pixels as such, and has the labels' classes. Returns how many."""
+    white = torch.full((2, 3, *(_ANY_SIZE if size == OWN_SIZE else size)), 255, dtype=torch.uint8)
     try:
         with _first_layer_inputs() as seen:
             width = target(white).shape[1]
@@ -36,12 +39,16 @@ def check_target(
             "images, from 0 to 255. Wrap it: lambda images: model(images / 255)."
         )
     if labelled and width != classes:
-        remedy = "Both must use the labels' classes; choose other weights."
+        remedy = (
+            "For a target with classes of its own, give the attack loss=features, give the "
+            "surrogate a class_map, or make one with 'cogo adapt'."
+        )
         if width == classes + 1:
             remedy = "If its first class is a background class, add class_offset = 1 to its .toml."
         raise CogoError(
             f"Target '{target.name}' has {width} classes, but {surrogate} has {classes}. {remedy}"
         )
+    return width
 
 
 @contextmanager

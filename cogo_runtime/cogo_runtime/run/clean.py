@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from cogo_runtime.data.batches import OWN_SIZE
 from cogo_runtime.data.image_set import ImageSet
 from cogo_runtime.progress import progress_bar
 from cogo_runtime.run.damage import forget_predictions
@@ -66,9 +67,9 @@ class CleanReader:
             self._stopped.set()
             self._failure.set_exception(error)
             return None
-        self._last_write = self._writer.submit(self._write, key, shard, pixels)
+        self._last_write = self._writer.submit(self._write, key, shard, pixels, size == OWN_SIZE)
         return self._last_write
 
-    def _write(self, key: str, shard: int, pixels: np.ndarray) -> None:
+    def _write(self, key: str, shard: int, pixels: np.ndarray, sized: bool) -> None:
         forget_predictions(self._store, self._manifest, key, shard)
-        self._store.write_pixels(key, shard, pixels)
+        self._store.write_pixels(key, shard, pixels, sized)

@@ -1,7 +1,7 @@
 """What a run would do and how long it would take. Writes nothing and downloads no weights."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 import timm
@@ -10,7 +10,7 @@ import torch
 from cogo_engine.devices import resolve_device
 from cogo_engine.errors import CogoError
 from cogo_engine.target import Target
-from cogo_runtime.attacks.presets import parse_attack
+from cogo_runtime.attacks.presets import Preset, parse_attack
 from cogo_runtime.data.image_set import ImageSet
 from cogo_runtime.models.spec import ModelSpec
 from cogo_runtime.run import plan, probe
@@ -29,7 +29,7 @@ from cogo_runtime.run.participants import (
 )
 from cogo_runtime.run.request import Request, read_request
 from cogo_runtime.run.store import RunStore
-from cogo_runtime.run.survey import check_together, survey_surrogate
+from cogo_runtime.run.survey import label_images, survey_surrogates
 from cogo_runtime.run.weights import needs_download, offline
 from cogo_runtime.surrogate.exported import AnySurrogate
 
@@ -44,6 +44,7 @@ class PlannedCell:
     images_to_attack: int
     """Shared by the cells that differ only in their target."""
     images_to_score: int
+    queries: int = 0
 
 
 @dataclass(frozen=True)
@@ -71,20 +72,16 @@ def rehearse_run(options: RunOptions, surrogate_models: object, target_models: o
     with offline():
         loaded = Loaded(options, size)
         models = [_surrogate_at_hand(model) for model in request.surrogates]
-        surrogates = [
-            survey_surrogate(model, loaded.surrogate(model), request.attacks, options.batch_size)
-            for model in models
-        ]
-        check_together(surrogates, request.attacks, options.is_targeted)
-        data = found.labelled_for(surrogates, options.takes_listed_goals)
-        goals = plan.goals_of(options, data, surrogates[0].classes)
+        surrogates = list(survey_surrogates(loaded, models, request, options))
+        first_target = partial(_open_target, request.targets[0], options)
+        data, goals = label_images(found, surrogates, first_target, options)
         device = resolve_device(options.device).type
         manifest = start_run(store, data, goals, options, device).manifest
         rehearsal = _Rehearsal(store, manifest, data, options)
-        for model, surveyed in zip(request.surrogates, surrogates, strict=True):
-            rehearsal.add_attacks(model, loaded.surrogate(surveyed.model), surveyed.record, request)
+        for place, surveyed in enumerate(surrogates):
+            rehearsal.add_attacks(request, place, loaded.surrogate(surveyed.model), surveyed.record)
         for target in request.targets:
-            rehearsal.add_target(target)
+            rehearsal.add_target(target, request, surrogates[0].record)
 
     named = (each for m in (*request.surrogates, *request.targets) for each in members_of(m))
     missing = (m.model for m in named if isinstance(m, ModelSpec) and needs_download(m))
@@ -109,23 +106,21 @@ class _Rehearsal:
         self._labelled = data.labels is not None or options.is_targeted
         self._sets: dict[str, AdversarialSet] = {}
         self._to_score: dict[str, dict[str, int]] = {}
+        self._queried: list[PlannedCell] = []
         self.attack_seconds = self.scoring_seconds = 0.0
 
     def add_attacks(
-        self,
-        model: Model | EnsembleSpec,
-        surrogate: AnySurrogate,
-        record: SurrogateRecord,
-        request: Request,
+        self, request: Request, place: int, surrogate: AnySurrogate, record: SurrogateRecord
     ) -> None:
+        model = request.surrogates[place]
         name, batch_size = surrogate.name, record.batch_size
         # A stand-in's weights are not those that the run knows by its name.
         if name not in self._manifest.surrogates or not any(map(needs_download, members_of(model))):
             name = plan.add_surrogate(self._manifest, name, record)
-        image = self._first_image(surrogate.size)
+        image = self._first_image(record.size)
         # The first backward pass pays for one-off set-up.
         probe.seconds_per_pass(parse_attack("mim:steps=1").build(), surrogate, image, 1)
-        for preset in request.attacks:
+        for preset in request.attacks_on(place):
             passes = 0
             for levels in request.budgets:
                 images = plan.add_set(self._store, self._manifest, name, preset, levels)
@@ -136,7 +131,7 @@ class _Rehearsal:
                 rate = probe.seconds_per_pass(preset.build(), surrogate, image, batch_size)
                 self.attack_seconds += passes * rate
 
-    def add_target(self, model: Model) -> None:
+    def add_target(self, model: Model, request: Request, first: SurrogateRecord) -> None:
         target = _open_target(model, self._options)
         missing = needs_download(model)
         surrogates = {
@@ -154,10 +149,21 @@ class _Rehearsal:
             return
         keys = {*self._sets, *map(self._manifest.clean_key_of, self._sets.values())}
         self._to_score[name] = counts = {key: self._unscored(scores_key, key) for key in keys}
-        if waiting := sum(counts.values()):
+        queries = 0
+        for preset, levels in product(request.query_attacks(), request.budgets):
+            self._queried.append(cell := self._query_cell(name, preset, levels))
+            queries += cell.images_to_attack * cell.queries
+        if waiting := sum(counts.values()) + queries:
             batch_size = plan.scoring_batch_size(target, self._options.batch_size)
-            image = self._first_image(next(iter(surrogates.values())).size)
-            self.scoring_seconds += waiting * probe.seconds_per_image(target, image, batch_size)
+            seconds = probe.seconds_per_image(target, self._first_image(first.size), batch_size)
+            self.attack_seconds += queries * seconds
+            self.scoring_seconds += (waiting - queries) * seconds
+
+    def _query_cell(self, target: str, preset: Preset, levels: int) -> PlannedCell:
+        identity = plan.queried_name(target), preset.name, levels
+        stored = (s for s in self._manifest.sets if (s.surrogate, s.attack, s.levels) == identity)
+        images = next(map(self._to_attack, stored), self._manifest.data.images)
+        return PlannedCell(*identity, target, 0, images, images, preset.build().queries)
 
     def cells(self) -> list[PlannedCell]:
         return [
@@ -171,7 +177,7 @@ class _Rehearsal:
                 self._to_score[target][images.key],
             )
             for images, target in product(self._sets.values(), self._to_score)
-        ]
+        ] + self._queried
 
     def _stored_scores(self, target: Target, missing: bool, backend: str) -> tuple[str, str | None]:
         """The target's name in the run, and the key of the scores that it would reuse."""

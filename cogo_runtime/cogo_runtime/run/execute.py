@@ -1,12 +1,15 @@
 """Carries out a run. Everything that can be checked is checked before the attack starts."""
 
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
 from cogo_engine.devices import resolve_device
 from cogo_engine.errors import CogoError
+from cogo_runtime.data.batches import OWN_SIZE
 from cogo_runtime.data.goals import Goals
 from cogo_runtime.data.image_set import ImageSet
 from cogo_runtime.run import plan, survey
@@ -18,7 +21,7 @@ from cogo_runtime.run.index import Start, start_run
 from cogo_runtime.run.loaded import Loaded
 from cogo_runtime.run.locks import RunLock
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
-from cogo_runtime.run.options import WHOLE, Execution, RunOptions
+from cogo_runtime.run.options import MAX_ATTACKED_PIXELS, WHOLE, Execution, RunOptions
 from cogo_runtime.run.participants import Model, PythonModel, identify, probe_behaviour
 from cogo_runtime.run.prediction_files import split_prediction_files
 from cogo_runtime.run.preflight import SAMPLE_IMAGES
@@ -35,7 +38,16 @@ from cogo_runtime.run.work import Work
 def execute_run(
     options: RunOptions, surrogate_models: object, target_models: object, show_progress: bool
 ) -> None:
-    request = read_request(options, surrogate_models, target_models)
+    execute_request(options, read_request(options, surrogate_models, target_models), show_progress)
+
+
+def execute_request(
+    options: RunOptions,
+    request: Request,
+    show_progress: bool,
+    revise: Callable[[Loaded], Request] | None = None,
+) -> Work:
+    """Returns what was done. `revise` may look at the models, and choose other attacks."""
     store, share = RunStore(options.out), options.shard
     store.check_usable()
     if options.uses_ray:
@@ -47,19 +59,23 @@ def execute_run(
         )
     device = resolve_device(options.device)
     found = find_images(options, store, show_progress)
+    own_pixels = found.mean_pixels(MAX_ATTACKED_PIXELS) if options.resolution == OWN_SIZE else 0
     require_lineup(request)
 
     loaded = Loaded(options, usual_size(found, request.surrogates))
+    request = revise(loaded) if revise else request
     surrogates = []
-    for model in request.surrogates:
-        surveyed = survey.survey_surrogate(
-            model, loaded.surrogate(model), request.attacks, options.batch_size
-        )
+    for surveyed in survey.survey_surrogates(loaded, request.surrogates, request, options):
+        model = surveyed.model
         surveyed.record.behaviour = probe_behaviour(model, loaded.surrogate(model))
         surrogates.append(surveyed)
-    survey.check_together(surrogates, request.attacks, options.is_targeted)
-    data = found.labelled_for(surrogates, options.takes_listed_goals)
-    goals = plan.goals_of(options, data, surrogates[0].classes)
+    first_target = partial(loaded.target, request.targets[0])
+    data, goals = survey.label_images(found, surrogates, first_target, options)
+    if request.is_gate and data.labels is None:
+        raise CogoError(
+            f"{data.source.origin}: a gate needs labels, or a model that is always wrong in the "
+            "same way would pass. Add labels.csv, or for class folders --class-names."
+        )
     begin = partial(start_run, store, data, goals, options, device.type)
     targets = _try_models(loaded, request, surrogates, data, goals, _on_same_images(store, begin()))
 
@@ -67,10 +83,10 @@ def execute_run(
     with lock.working():
         with lock.planning():
             start = begin()  # again, as another job may have planned in the meantime
-            assignment = _plan(store, start.manifest, request, surrogates, targets, options)
             discard_damaged(store, start.manifest, start.images.names, share)
-            sets = [each for each in start.manifest.sets if each.key in assignment.attacks]
-            check_room(store.root, bytes_to_come(store, start.manifest, sets), "the run")
+            assignment = _plan(store, start.manifest, request, surrogates, targets, options)
+            needed = bytes_to_come(store, start.manifest, assignment.sets(), own_pixels)
+            check_room(store.root, needed, "the run")
             start.write(store)
             work = Work(store, assignment, loaded, share, start.images, show_progress)
             if share != WHOLE:  # the first job to get here reads for all of them
@@ -82,6 +98,7 @@ def execute_run(
             used.record(manifest)
             store.write_manifest(manifest)
         mark_sound(store, share)
+    return work
 
 
 def _on_same_images(store: RunStore, start: Start) -> Manifest | None:
@@ -102,9 +119,10 @@ def _try_models(
     stop = loaded.execution.preflight
     known = {each.fingerprint: each for each in passed.surrogates.values()} if passed else {}
     for surrogate in reversed(surrogates):  # the last is still loaded, and the first is used next
-        if earlier := known.get(surrogate.record.fingerprint):
+        earlier = known.get(surrogate.record.fingerprint)
+        if earlier and earlier.clean_sample:
             surrogate.record.clean_sample = earlier.clean_sample
-        elif samples:
+        elif samples and surrogate.reads_labels:
             sample = samples(surrogate.record.size, SAMPLE_IMAGES)
             survey.try_surrogate(loaded, surrogate, sample, stop)
     records = [(each.name, each.record) for each in surrogates]
@@ -123,12 +141,22 @@ def _plan(
     targets: list[SurveyedTarget],
     options: RunOptions,
 ) -> Assignment:
-    names = [plan.add_surrogate(manifest, each.name, each.record) for each in surrogates]
+    names = [_add_surrogate(store, manifest, request, *each) for each in enumerate(surrogates)]
     added = [
         (plan.add_set(store, manifest, name, preset, levels), preset)
-        for name, preset, levels in product(names, request.attacks, request.budgets)
+        for place, name in enumerate(names)
+        for preset, levels in product(request.attacks_on(place), request.budgets)
     ]
+    if request.is_gate:
+        targets = [replace(t, name=_build_name(t.name, t.fingerprint)) for t in targets]
     target_names = _add_cells(manifest, [images for images, _ in added], targets, options)
+    queried = {}
+    for target in dict.fromkeys(target_names) if request.query_attacks() else ():
+        name = plan.add_queried(manifest, target, surrogates[0].record)
+        queried[name] = target
+        for preset, levels in product(request.query_attacks(), request.budgets):
+            added.append((plan.add_set(store, manifest, name, preset, levels), preset))
+            _list_targets([added[-1][0]], [target])
     if request.lineup:
         plan.add_preset(manifest, request.lineup, request.budgets, names, target_names)
     return Assignment(
@@ -136,7 +164,29 @@ def _plan(
         {name: each.model for name, each in zip(names, surrogates, strict=True)},
         {images.key: preset.build() for images, preset in added},
         _models_by_name(target_names, targets),
+        queried,
     )
+
+
+def _add_surrogate(
+    store: RunStore, manifest: Manifest, request: Request, place: int, surrogate: SurveyedSurrogate
+) -> str:
+    name, record = surrogate.name, surrogate.record
+    if request.is_gate:
+        work = set(product((each.name for each in request.attacks_on(place)), request.budgets))
+        if twin := plan.finished_twin(store, manifest, record, work):
+            return twin
+        if (
+            name in manifest.surrogates
+            and manifest.surrogates[name].fingerprint != record.fingerprint
+        ):
+            name = _build_name(name, record.fingerprint)
+    return plan.add_surrogate(manifest, name, record)
+
+
+def _build_name(name: str, fingerprint: str | None) -> str:
+    """Each build of a release usually has the same file name."""
+    return f"{name} [{(fingerprint or uuid.uuid4().hex)[:8]}]"
 
 
 def execute_scoring(

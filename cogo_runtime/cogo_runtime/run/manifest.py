@@ -66,6 +66,7 @@ class SurrogateRecord(BaseModel):
     """The `unordered_hash` of each of its models."""
     size: tuple[int, int]
     classes: int
+    """The labels', which need not be the model's own if none of its attacks reads them."""
     mean: tuple[float, ...]
     std: tuple[float, ...]
     device: str
@@ -86,6 +87,8 @@ class TargetRecord(BaseModel):
     """Of the weights' values in any arrangement."""
     backend: str
     device: str
+    hardware: str | None = None
+    """That scored it first."""
     precision: str | None = None
     batch_size: int
     preprocessing: dict[str, Any] | None = None
@@ -101,6 +104,10 @@ class AdversarialSet(BaseModel):
     parameters: dict[str, Any]
     levels: int
     gradient_passes: int
+    queries: int = 0
+    """The most that an image may cost, in an attack on a target's own scores."""
+    own_success: tuple[int, int] | None = None
+    """A gate's control: on how many of a sample's images it worked on its own surrogate."""
     targets: list[str] = []
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator
 
 from cogo_engine.backends import Backend
+from cogo_runtime.data.batches import OWN_SIZE
 from cogo_runtime.data.options import DataOptions
 from cogo_runtime.settings import AnyCase, OneOrMore, Settings
 
@@ -26,6 +27,7 @@ class Share:
 
 
 WHOLE = Share(0, 1)
+MAX_ATTACKED_PIXELS = 2048 * 2048
 
 
 class Execution(Settings):
@@ -67,6 +69,8 @@ class RunOptions(Execution, DataOptions):
     skip_model: tuple[str, ...] = ()
     replace: dict[str, str] = Field(default_factory=dict)
     shard: Share = WHOLE
+    resolution: tuple[int, int] | None = None
+    """Of the attacked images. None is each surrogate's own."""
 
     @property
     def is_targeted(self) -> bool:
@@ -83,6 +87,17 @@ class RunOptions(Execution, DataOptions):
         if not numbers or int(numbers[1]) >= int(numbers[2]):
             raise ValueError("should be I/N, with I from 0 to N - 1, like 0/8")
         return Share(int(numbers[1]), int(numbers[2]))
+
+    @field_validator("resolution", mode="before")
+    @classmethod
+    def _read_resolution(cls, value: object) -> tuple[int, int] | None:
+        text = "x".join(map(str, _listed(value))).lower().replace(" ", "")
+        if text in ("model", "own"):
+            return OWN_SIZE if text == "own" else None
+        sides = re.fullmatch(r"([1-9][0-9]{0,3})(?:x([1-9][0-9]{0,3}))?", text)
+        if not sides or int(sides[1]) * int(sides[2] or sides[1]) > MAX_ATTACKED_PIXELS:
+            raise ValueError("should be model, own, or HEIGHTxWIDTH up to 2048x2048")
+        return int(sides[1]), int(sides[2] or sides[1])
 
     @field_validator("skip_model", mode="before")
     @classmethod

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from cogo_engine.errors import CogoError
 from cogo_engine.parity import batch_sizes, score_at_batch
 from cogo_engine.target import Target
+from cogo_runtime.data.batches import map_by_size, pack
 from cogo_runtime.progress import progress_bar
 from cogo_runtime.run.checks import check_target_in_run
 from cogo_runtime.run.options import Execution
@@ -73,11 +73,12 @@ def compare_decisions(
 
     def decide(read: Callable[[int], np.ndarray]) -> np.ndarray:
         """[batch size, side, image]"""
-        pixels = torch.from_numpy(np.concatenate([read(shard) for shard in shards])[:count])
+        pixels = pack([image for shard in shards for image in read(shard)][:count])
         classes = np.empty((len(batches), 2, count), np.int64)
         for index, side in np.ndindex(classes.shape[:2]):
-            classify = partial(_classes, pair[side])
-            classes[index, side] = score_at_batch(classify, pixels, batches[index]).numpy()
+            classes[index, side] = map_by_size(
+                partial(_classes, pair[side], batches[index]), pixels
+            )
             bar.update(count)
         return classes
 
@@ -109,8 +110,8 @@ def compare_decisions(
     return Parity((_side(pair[0]), _side(pair[1])), rows)
 
 
-def _classes(target: Target, images: Tensor) -> Tensor:
-    return target(images).argmax(1)
+def _classes(target: Target, batch: int, _places: list[int], pixels: np.ndarray) -> np.ndarray:
+    return score_at_batch(lambda x: target(x).argmax(1), torch.from_numpy(pixels), batch).numpy()
 
 
 def _open_pair(models: object, executions: Sequence[Execution]) -> list[Target]:

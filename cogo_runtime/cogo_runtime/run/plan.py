@@ -4,11 +4,16 @@ import json
 import logging
 import math
 from collections.abc import Container, Iterator
+from typing import Any
 
+import torch
+
+from cogo_engine.devices import describe_hardware
 from cogo_engine.errors import CogoError
 from cogo_engine.hashing import hash_values
 from cogo_engine.target import Described, scores_key
 from cogo_runtime.attacks.presets import Preset, parse_attack
+from cogo_runtime.data.batches import describe_size
 from cogo_runtime.data.goals import Goals, choose_goals
 from cogo_runtime.data.image_set import ImageSet
 from cogo_runtime.paper.lineup import Lineup
@@ -70,11 +75,58 @@ def add_surrogate(manifest: Manifest, given_name: str, record: SurrogateRecord) 
         )
     if not _is_same(earlier, record):
         raise _changed("surrogate", name)
+    if earlier.size != record.size:
+        raise CogoError(
+            f"This run attacks the images of {name} at {describe_size(earlier.size)}. Use that "
+            "--resolution, or choose another --out."
+        )
     if earlier.backend != record.backend:
         raise CogoError(
             f"This run's images were made with --backend {earlier.backend}. Use that, or choose "
             "another --out."
         )
+    manifest.surrogates[name] = record
+    return name
+
+
+def finished_twin(
+    store: RunStore, manifest: Manifest, record: SurrogateRecord, work: set[tuple[str, int]]
+) -> str | None:
+    """The run's name for this surrogate, if it has every image of these attacks and budgets."""
+    for name, other in manifest.surrogates.items():
+        sets = (images for images in manifest.sets if images.surrogate == name)
+        done = {(s.attack, s.levels) for s in sets if not store.missing_shards(manifest, s.key)}
+        if _is_same(other, record) and other.size == record.size and work <= done:
+            return name
+    return None
+
+
+def queried_name(target: str) -> str:
+    return f"{target} (queried)"
+
+
+def add_queried(manifest: Manifest, target: str, beside: SurrogateRecord) -> str:
+    """Images found by querying a target have it as their surrogate, at another's size."""
+    queried, name = manifest.targets[target], queried_name(target)
+    record = beside.model_copy(
+        update={
+            # A callable's key is new each time, as nothing shows whether it has changed.
+            "fingerprint": hash_values(queried.fingerprint or queried.scores_key, beside.size),
+            "weights_hash": queried.weights_hash or queried.scores_key,
+            "member_hashes": list(filter(None, [queried.unordered_hash])),
+            "precision": queried.precision or "its own precision",
+            **queried.model_dump(include={"device", "backend", "batch_size"}),
+            **{"mean": (), "std": (), "behaviour": None, "clean_sample": None},
+        }
+    )
+    earlier = manifest.surrogates.get(name, record)
+    if earlier.size != record.size:
+        raise CogoError(
+            f"This run queried {target} with images at {describe_size(earlier.size)}. Use that "
+            "--resolution, or choose another --out."
+        )
+    if earlier.fingerprint != record.fingerprint:
+        manifest.sets = [images for images in manifest.sets if images.surrogate != name]
     manifest.surrogates[name] = record
     return name
 
@@ -105,6 +157,7 @@ def add_target(manifest: Manifest, target: Described, batch_size: int | None) ->
     record = TargetRecord(
         fingerprint=target.fingerprint,
         scores_key=scores_key(target)[:16],
+        hardware=_hardware(description),
         batch_size=scoring_batch_size(target, batch_size),
         **description,
     )
@@ -116,8 +169,16 @@ def add_target(manifest: Manifest, target: Described, batch_size: int | None) ->
             "%s is scored again (%s, %s), which replaces its cells; another name would keep both",
             *(name, record.backend, record.device),
         )
+    else:
+        record.hardware = manifest.targets.get(name, record).hardware
     manifest.targets[name] = record
     return name
+
+
+def _hardware(description: dict[str, Any]) -> str | None:
+    """None for predictions that were made elsewhere."""
+    is_here = description["backend"] not in ("imported", "cogo-replay")
+    return describe_hardware(torch.device(description["device"])) if is_here else None
 
 
 def check_unchanged(manifest: Manifest, name: str, target: Described) -> None:
@@ -162,6 +223,7 @@ def add_set(
             parameters=parameters,
             levels=levels,
             gradient_passes=preset.build().gradient_passes if levels else 0,
+            queries=preset.build().queries if levels else 0,
         )
     )
     return manifest.sets[-1]

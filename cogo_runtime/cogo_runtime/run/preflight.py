@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cogo_engine.errors import CogoError
 from cogo_engine.target import Target
+from cogo_runtime.data.batches import map_by_size
 from cogo_runtime.data.sampling import chance_of_at_most
 from cogo_runtime.models.spec import ModelSpec
 from cogo_runtime.run.memory import within_memory
@@ -24,15 +25,21 @@ _OVERRIDE = "If the models and labels are right as they are, add --no-preflight.
 
 @dataclass(frozen=True)
 class Sample:
-    pixels: Tensor
+    pixels: np.ndarray
     labels: np.ndarray
 
 
-def in_batches(score: Callable[[Tensor], Tensor], pixels: Tensor, batch: int, name: str) -> Tensor:
-    def work(size: int) -> Tensor:
-        return torch.cat([score(part).cpu() for part in pixels.split(size)])
+def in_batches(
+    score: Callable[[Tensor], Tensor], pixels: np.ndarray, batch: int, name: str
+) -> Tensor:
+    def work(size: int) -> np.ndarray:
+        return map_by_size(lambda _, alike: score_in_parts(score, alike, size), pixels)
 
-    return within_memory(work, batch, name)[0]
+    return torch.from_numpy(within_memory(work, batch, name)[0])
+
+
+def score_in_parts(score: Callable[[Tensor], Tensor], pixels: np.ndarray, batch: int) -> np.ndarray:
+    return torch.cat([score(part).cpu() for part in torch.from_numpy(pixels).split(batch)]).numpy()
 
 
 def check_surrogate_answers(
@@ -42,7 +49,10 @@ def check_surrogate_answers(
         -1: "The labels seem to count from 1: add --label-base 1",
         1: "The labels seem to be one too low: if the file counts from 0, add --label-base 0",
     }
-    cause = "Check that the labels belong to these images and use its classes, in its order"
+    cause = (
+        "Check that the labels belong to these images and use its classes, in its order; for "
+        "classes of your own, give the attack loss=features or see 'cogo adapt'"
+    )
     _check(f"Surrogate {name}", model, answers, labels, classes, shifts, cause)
 
 
@@ -59,10 +69,14 @@ def check_target_answers(
     cause = "Check its mean, std, pixel_range and channels, and the order of its classes"
     name = f"Target {target.name}"
     if isinstance(model, ModelSpec) and model.is_graph:
-        swapped = in_batches(target, sample.pixels.flip(1), batch, target.name)
+        swapped = in_batches(_swapped(target), sample.pixels, batch, target.name)
         if (_lead(swapped, sample.labels) - _lead(scores, sample.labels)).nansum() > 0:
             _check_channels(target, take(_SECOND_SAMPLE_IMAGES), batch)
     _check(name, model, scores.argmax(1).numpy(), sample.labels, scores.shape[1], shifts, cause)
+
+
+def _swapped(target: Target) -> Callable[[Tensor], Tensor]:
+    return lambda pixels: target(pixels.flip(1))
 
 
 def _check_channels(target: Target, sample: Sample, batch: int) -> None:
@@ -70,8 +84,8 @@ def _check_channels(target: Target, sample: Sample, batch: int) -> None:
     from scipy.stats import wilcoxon  # slow to import, and a rightly fed model never gets here
 
     leads, swapped = (
-        _lead(in_batches(target, pixels, batch, target.name), sample.labels).nan_to_num()
-        for pixels in (sample.pixels, sample.pixels.flip(1))
+        _lead(in_batches(score, sample.pixels, batch, target.name), sample.labels).nan_to_num()
+        for score in (target, _swapped(target))
     )
     right, better = int((leads > 0).sum()), int((swapped > 0).sum())
     # Where most answers are wrong, mere doubt would also raise the true class's lead.

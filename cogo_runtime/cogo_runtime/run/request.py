@@ -1,6 +1,6 @@
 """What a run's options ask for. No weights are loaded here, so mistakes show at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cogo_engine.errors import CogoError
 from cogo_runtime.attacks.budget import budget_levels
@@ -24,6 +24,24 @@ class Request:
     surrogates: list[Model | EnsembleSpec]
     targets: list[Model]
     lineup: Lineup | None
+    own_attacks: dict[int, list[Preset]] = field(default_factory=dict)
+    """By a surrogate's place in the list: what it runs in place of `attacks`."""
+    is_gate: bool = False
+    """A gate needs labels, names targets by their contents, and reuses images from any device."""
+
+    def attacks_on(self, place: int) -> list[Preset]:
+        attacks = self.own_attacks.get(place, self.attacks)
+        return [attack for attack in attacks if not attack.build().queries]
+
+    def query_attacks(self) -> list[Preset]:
+        """These run on each target, and on no surrogate."""
+        return [attack for attack in self.attacks if attack.build().queries]
+
+    def ignores_classes(self, place: int) -> bool:
+        """Whether that surrogate's classes may be other than the labels'."""
+        attacks = [attack.build() for attack in self.attacks_on(place)]
+        by_gradient = [attack for attack in attacks if attack.steps]
+        return bool(by_gradient or self.query_attacks()) and all(a.on_features for a in by_gradient)
 
 
 def read_request(options: RunOptions, surrogates: object, targets: object) -> Request:

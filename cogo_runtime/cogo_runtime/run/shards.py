@@ -3,20 +3,26 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
 
 from cogo_engine.errors import CogoError
+from cogo_engine.target import Target
 from cogo_runtime.attacks.loop import attack_images
+from cogo_runtime.attacks.square import SquareAttack, search_squares
+from cogo_runtime.data.batches import map_by_size
 from cogo_runtime.run.clean import CleanReader
 from cogo_runtime.run.damage import forget_predictions
 from cogo_runtime.run.first_use import check_first_use
 from cogo_runtime.run.loaded import Loaded
 from cogo_runtime.run.memory import within_memory
 from cogo_runtime.run.plan import precision_of
+from cogo_runtime.run.preflight import score_in_parts
 from cogo_runtime.run.store import RunStore
 from cogo_runtime.run.tasks import Assignment, Task
+from cogo_runtime.surrogate.exported import AnySurrogate
 
 Progress = Callable[[int], object]
 
@@ -54,7 +60,7 @@ class ShardWorker:
                 if following:
                     reading = reader.submit(self._read, following, clean)
                 work = self._attack if task.target is None else self._score
-                result = work(task, torch.from_numpy(pixels), on_progress).numpy()
+                result = map_by_size(partial(work, task, on_progress), pixels)
                 if writing:
                     writing.result()
                 writing = writer.submit(self._write, task, pixels, result)
@@ -80,60 +86,75 @@ class ShardWorker:
         names = self._names[self._parts[task.shard]]
         self._store.write_predictions(scores_key, key, task.shard, names, result)
 
-    def _attack(self, task: Task, pixels: torch.Tensor, on_progress: Progress) -> torch.Tensor:
+    def _attack(
+        self, task: Task, on_progress: Progress, places: list[int], pixels: np.ndarray
+    ) -> np.ndarray:
         images = self._sets[task.set_key]
-        name, record = images.surrogate, self._manifest.surrogates[images.surrogate]
-        surrogate = self._loaded.surrogate(self._assignment.surrogates[name])
+        name, attack = images.surrogate, self._assignment.attacks[images.key]
+        targeted = self._goals is not None
+        classes = self._goals if targeted else self._labels
+        own = (
+            None
+            if classes is None
+            else torch.tensor(classes[self._parts[task.shard]][places]).long()
+        )
+        if isinstance(attack, SquareAttack):
+            search = partial(search_squares, attack, self._target(self._assignment.queried[name]))
+        else:
+            search = partial(attack_images, attack, self._surrogate(name))
+
+        def work(batch: int) -> np.ndarray:
+            arguments = own, images.levels, self._manifest.seed, batch, on_progress
+            return search(torch.from_numpy(pixels), *arguments, targeted=targeted).numpy()
+
+        planned = self._manifest.surrogates[name].batch_size
+        return _fitting(work, self.lowered.surrogates, name, planned)
+
+    def _score(
+        self, task: Task, on_progress: Progress, _places: list[int], pixels: np.ndarray
+    ) -> np.ndarray:
+        name, images = task.target, self._sets[task.set_key]
+        assert name is not None
+        target = self._target(name)
+        is_attacked = not task.clean and bool(images.gradient_passes or images.queries)
+
+        def work(batch: int) -> np.ndarray:
+            if (name, is_attacked) not in self._checked:
+                check_first_use(target, torch.from_numpy(pixels), batch, is_attacked)
+                self._checked.add((name, is_attacked))
+            return score_in_parts(target, pixels, batch).argmax(1)
+
+        classes = _fitting(
+            work, self.lowered.targets, name, self._manifest.targets[name].batch_size
+        )
+        on_progress(len(pixels))
+        return classes
+
+    def _surrogate(self, name: str) -> AnySurrogate:
+        record = self._manifest.surrogates[name]
+        found = self._loaded.surrogate(self._assignment.surrogates[name])
         _check_planned(
             f"surrogate '{name}'",
             (record.fingerprint, record.device, record.backend, record.precision),
-            (
-                surrogate.fingerprint,
-                surrogate.device.type,
-                surrogate.backend,
-                precision_of(surrogate),
-            ),
+            (found.fingerprint, found.device.type, found.backend, precision_of(found)),
         )
-        targeted = self._goals is not None
-        classes = self._goals if targeted else self._labels
-        own = None if classes is None else torch.tensor(classes[self._parts[task.shard]]).long()
-        attack, seed = self._assignment.attacks[images.key], self._manifest.seed
+        return found
 
-        def work(batch: int) -> torch.Tensor:
-            arguments = attack, surrogate, pixels, own, images.levels, seed, batch, on_progress
-            return attack_images(*arguments, targeted=targeted)
-
-        return _fitting(work, self.lowered.surrogates, name, record.batch_size)
-
-    def _score(self, task: Task, pixels: torch.Tensor, on_progress: Progress) -> torch.Tensor:
-        name = task.target
-        assert name is not None
-        record, target = (
-            self._manifest.targets[name],
-            self._loaded.target(self._assignment.targets[name]),
-        )
+    def _target(self, name: str) -> Target:
+        record = self._manifest.targets[name]
+        target = self._loaded.target(self._assignment.targets[name])
         found = target.describe()
         _check_planned(
             f"target '{name}'",
             (record.fingerprint, record.device, record.backend),
             (target.fingerprint, found["device"], found["backend"]),
         )
-        is_attacked = not task.clean and self._sets[task.set_key].gradient_passes > 0
-
-        def work(batch: int) -> torch.Tensor:
-            if (name, is_attacked) not in self._checked:
-                check_first_use(target, pixels, batch, is_attacked)
-                self._checked.add((name, is_attacked))
-            return torch.cat([target(part).argmax(1) for part in pixels.split(batch)])
-
-        classes = _fitting(work, self.lowered.targets, name, record.batch_size)
-        on_progress(task.work)
-        return classes
+        return target
 
 
 def _fitting(
-    work: Callable[[int], torch.Tensor], lowered: dict[str, int], name: str, planned: int
-) -> torch.Tensor:
+    work: Callable[[int], np.ndarray], lowered: dict[str, int], name: str, planned: int
+) -> np.ndarray:
     result, batch = within_memory(work, lowered.get(name, planned), name)
     if batch != planned:
         lowered[name] = batch

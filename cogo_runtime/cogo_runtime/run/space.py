@@ -22,11 +22,13 @@ def check_room(out: Path, needed: int, what: str) -> None:
         )
 
 
-def bytes_to_come(store: RunStore, manifest: Manifest, sets: Iterable[AdversarialSet]) -> int:
+def bytes_to_come(
+    store: RunStore, manifest: Manifest, sets: Iterable[AdversarialSet], own_pixels: int
+) -> int:
     """Photographs hardly compress. A perturbation takes the bits that its range of values needs."""
     sizes = {}
     for images in sets:
-        values = 3 * math.prod(manifest.surrogates[images.surrogate].size)
+        values = 3 * (math.prod(manifest.surrogates[images.surrogate].size) or own_pixels)
         bits = min(8, math.log2(2 * images.levels + 1))
         sizes[manifest.clean_key_of(images)] = values, len(images.targets)
         sizes[images.key] = math.ceil(values * bits / 8), len(images.targets)

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from cogo_engine.errors import CogoError, brief
 from cogo_engine.files import atomic_write
+from cogo_runtime.data.batches import OWN_SIZE, pack
 from cogo_runtime.run.manifest import FORMAT_VERSION, READABLE_VERSIONS, AdversarialSet, Manifest
 
 # Page checksums do not cover a file's footer, which holds these.
@@ -20,7 +21,7 @@ _COLUMNS = {
     "pixels": pa.binary(),
     "name": pa.string(),
     "sha256": pa.string(),
-    **dict.fromkeys(("label", "goal", "prediction"), pa.int32()),
+    **dict.fromkeys(("label", "goal", "prediction", "width"), pa.int32()),
 }
 
 
@@ -144,8 +145,12 @@ class RunStore:
             )
         return sets
 
-    def write_pixels(self, key: str, shard: int, images: np.ndarray) -> None:
-        _write(self._images_path(key, shard), pa.table({"pixels": [x.tobytes() for x in images]}))
+    def write_pixels(self, key: str, shard: int, images: np.ndarray, sized: bool = False) -> None:
+        """`sized` is for clean images that keep their own sizes."""
+        columns: dict[str, object] = {"pixels": [x.tobytes() for x in images]}
+        if sized:
+            columns["width"] = pa.array([x.shape[2] for x in images], pa.int32())
+        _write(self._images_path(key, shard), pa.table(columns))
 
     def read_clean(self, manifest: Manifest, images: AdversarialSet, shard: int) -> np.ndarray:
         """The clean images that `images` were made from."""
@@ -153,7 +158,9 @@ class RunStore:
         return self.read_sized(manifest.clean_key(size), shard, size)
 
     def read_sized(self, key: str, shard: int, size: tuple[int, int]) -> np.ndarray:
-        return self._read_pixels(key, shard).reshape(-1, 3, *size)
+        table = _read(self._images_path(key, shard))
+        widths = table["width"].to_pylist() if size == OWN_SIZE else [size[1]] * len(table)
+        return _pixels(table, widths)
 
     def write_adversarial(
         self, images: AdversarialSet, shard: int, clean: np.ndarray, adversarial: np.ndarray
@@ -165,7 +172,8 @@ class RunStore:
         self, manifest: Manifest, images: AdversarialSet, shard: int
     ) -> np.ndarray:
         clean = self.read_clean(manifest, images, shard)
-        return clean + self._read_pixels(images.key, shard).reshape(clean.shape)
+        table = _read(self._images_path(images.key, shard))
+        return clean + _pixels(table, [image.shape[2] for image in clean])
 
     def has_predictions(self, target_key: str, key: str, shard: int) -> bool:
         return self._predictions_path(target_key, key, shard).exists()
@@ -184,10 +192,6 @@ class RunStore:
         paths = (self._predictions_path(target_key, key, shard) for shard in shards)
         return np.concatenate([_read(path)["prediction"].to_numpy() for path in paths])
 
-    def _read_pixels(self, key: str, shard: int) -> np.ndarray:
-        rows = _read(self._images_path(key, shard))["pixels"].to_pylist()
-        return np.stack([np.frombuffer(row, np.uint8) for row in rows])
-
     def _index_path(self, manifest: Manifest) -> Path:
         return self.root / "index" / f"{manifest.data.images_hash[:16]}.parquet"
 
@@ -196,6 +200,11 @@ class RunStore:
 
     def _predictions_path(self, target_key: str, key: str, shard: int) -> Path:
         return self.root / "predictions" / target_key / key / f"{shard:06}.parquet"
+
+
+def _pixels(table: pa.Table, widths: list[int]) -> np.ndarray:
+    rows = zip(table["pixels"].to_pylist(), widths, strict=True)
+    return pack([np.frombuffer(row, np.uint8).reshape(3, -1, width) for row, width in rows])
 
 
 def _write(path: Path, table: pa.Table) -> None:

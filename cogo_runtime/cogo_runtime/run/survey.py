@@ -1,6 +1,7 @@
 """Opens each of a run's models in turn, checks it, and keeps only what the plan needs of it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,17 +9,20 @@ from typing import Any
 import torch
 
 from cogo_engine.errors import CogoError
-from cogo_runtime.attacks.presets import Preset
-from cogo_runtime.data.image_set import ImageSet
+from cogo_engine.target import ModelTarget, Target
+from cogo_runtime.data.batches import pack
+from cogo_runtime.data.goals import Goals
+from cogo_runtime.data.image_set import FoundImages, ImageSet
 from cogo_runtime.data.sampling import spread
 from cogo_runtime.run import plan, preflight
 from cogo_runtime.run.checks import check_target
 from cogo_runtime.run.loaded import Loaded
 from cogo_runtime.run.manifest import Manifest, SurrogateRecord
+from cogo_runtime.run.options import RunOptions
 from cogo_runtime.run.participants import EnsembleSpec, Model
 from cogo_runtime.run.preflight import Sample
+from cogo_runtime.run.request import Request
 from cogo_runtime.run.store import RunStore
-from cogo_runtime.surrogate.exported import AnySurrogate
 from cogo_runtime.surrogate.sites import Site
 
 Samples = Callable[[tuple[int, int], int], Sample]
@@ -31,8 +35,8 @@ class SurveyedSurrogate:
     name: str
     classes: int
     record: SurrogateRecord
-    sites: list[Site]
     names: list[str] | None
+    reads_labels: bool
 
     def class_names(self) -> list[str] | None:
         return self.names
@@ -49,29 +53,67 @@ class SurveyedTarget:
         return self.description
 
 
-def survey_surrogate(
-    model: Model | EnsembleSpec, surrogate: AnySurrogate, attacks: list[Preset], batch: int | None
-) -> SurveyedSurrogate:
-    for attack in attacks:
-        attack.check_runs_on(surrogate)
-    record = plan.surrogate_record(surrogate, batch or surrogate.fitting_batch_size())
-    return SurveyedSurrogate(
-        model, surrogate.name, surrogate.classes, record, surrogate.sites, surrogate.class_names()
-    )
+@dataclass(frozen=True)
+class TargetClasses:
+    name: str
+    classes: int
+    names: list[str] | None
+
+    def class_names(self) -> list[str] | None:
+        return self.names
 
 
-def check_together(
-    surrogates: Sequence[SurveyedSurrogate], attacks: list[Preset], targeted: bool
-) -> None:
-    for attack in attacks:
-        attack.check_matters([site for surrogate in surrogates for site in surrogate.sites])
-    first = surrogates[0]
-    for surrogate in surrogates:
-        if targeted and surrogate.classes != first.classes:
+def survey_surrogates(
+    loaded: Loaded, models: Sequence[Model | EnsembleSpec], request: Request, options: RunOptions
+) -> Iterator[SurveyedSurrogate]:
+    """`models` are the request's, or stand-ins. Each is still loaded when it is yielded."""
+    sites: dict[str, list[Site]] = defaultdict(list)
+    for place, model in enumerate(models):
+        surrogate = loaded.surrogate(model)
+        for attack in request.attacks_on(place):
+            attack.check_runs_on(surrogate)
+            sites[attack.name] += surrogate.sites
+        batch_size = loaded.execution.batch_size or surrogate.fitting_batch_size()
+        record, names = plan.surrogate_record(surrogate, batch_size), surrogate.class_names()
+        record.size = options.resolution or record.size
+        reads_labels = not (request.ignores_classes(place) or surrogate.headless)
+        yield SurveyedSurrogate(
+            model, surrogate.name, surrogate.classes, record, names, reads_labels
+        )
+        del surrogate
+    for place in range(len(models)):
+        for attack in request.attacks_on(place):
+            attack.check_matters(sites[attack.name])
+
+
+def classes_of(target: Target, size: tuple[int, int]) -> TargetClasses:
+    classes = check_target(target, "", 0, size, labelled=False)
+    names = target.class_names if isinstance(target, ModelTarget) else None
+    return TargetClasses(target.name, classes, names if len(names or ()) == classes else None)
+
+
+def label_images(
+    found: FoundImages,
+    surrogates: list[SurveyedSurrogate],
+    first_target: Callable[[], Target],
+    options: RunOptions,
+) -> tuple[ImageSet, Goals | None]:
+    """Labels are in the surrogates' classes; or if no attack reads those, in the first target's."""
+    owners: list[SurveyedSurrogate | TargetClasses] = [s for s in surrogates if s.reads_labels]
+    if not owners:
+        owners = [classes_of(first_target(), surrogates[0].record.size)]
+    first = owners[0]
+    for owner in owners:
+        if options.is_targeted and owner.classes != first.classes:
             raise CogoError(
-                f"{first.name} has {first.classes} classes and {surrogate.name} has "
-                f"{surrogate.classes}, so they cannot share goals. Run them separately."
+                f"{first.name} has {first.classes} classes and {owner.name} has "
+                f"{owner.classes}, so they cannot share goals. Run them separately."
             )
+    for surrogate in surrogates:
+        if not surrogate.reads_labels:
+            surrogate.record.classes = first.classes
+    images = found.labelled_for(owners, options.takes_listed_goals)
+    return images, plan.goals_of(options, images, first.classes)
 
 
 def try_surrogate(loaded: Loaded, surveyed: SurveyedSurrogate, sample: Sample, stop: bool) -> None:
@@ -110,8 +152,7 @@ def survey_target(
 def sample_data(images: ImageSet, size: tuple[int, int], count: int) -> Sample:
     """Evenly spread, since neighbours are often of one class."""
     chosen = images.take(spread(range(len(images.names)), count))
-    pixels = torch.from_numpy(chosen.load(slice(None), size))
-    return Sample(pixels, torch.tensor(chosen.labels).numpy())
+    return Sample(chosen.load(slice(None), size), torch.tensor(chosen.labels).numpy())
 
 
 def sample_run(store: RunStore, manifest: Manifest, size: tuple[int, int], count: int) -> Sample:
@@ -121,6 +162,6 @@ def sample_run(store: RunStore, manifest: Manifest, size: tuple[int, int], count
     shards = spread(store.stored_shards(key), max(4, count // 16))
     places = [(s, n) for s in shards for n in range(parts[s].stop - parts[s].start)]
     chosen = spread(places, count)
-    pixels = {shard: torch.from_numpy(store.read_sized(key, shard, size)) for shard in shards}
-    images = torch.stack([pixels[shard][index] for shard, index in chosen])
+    pixels = {shard: store.read_sized(key, shard, size) for shard in shards}
+    images = pack([pixels[shard][index] for shard, index in chosen])
     return Sample(images, labels[[parts[shard].start + index for shard, index in chosen]])

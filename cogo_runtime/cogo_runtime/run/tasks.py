@@ -1,10 +1,10 @@
 """The units of a run's work, and which of them are still to do."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cogo_runtime.attacks.method import Attack
-from cogo_runtime.run.manifest import Manifest
+from cogo_runtime.run.manifest import AdversarialSet, Manifest
 from cogo_runtime.run.options import Share
 from cogo_runtime.run.participants import EnsembleSpec, Model
 from cogo_runtime.run.store import RunStore
@@ -19,6 +19,12 @@ class Assignment:
     attacks: dict[str, Attack]
     """By the key of their images."""
     targets: dict[str, Model]
+    queried: dict[str, str] = field(default_factory=dict)
+    """The target behind each surrogate that stands for one."""
+
+    def sets(self) -> list[AdversarialSet]:
+        """Those that it makes."""
+        return [images for images in self.manifest.sets if images.key in self.attacks]
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Task:
     set_key: str
     shard: int
     work: int
-    """Gradient passes for an attack, and images for a target."""
+    """Gradient passes or queries for an attack, and images for a target."""
     target: str | None = None
     clean: bool = False
     """Whether the target scores the images that the set was made from."""
@@ -36,12 +42,11 @@ class Task:
 
 def attack_tasks(store: RunStore, assignment: Assignment, share: Share) -> list[Task]:
     """Surrogate by surrogate, so that each is loaded once."""
-    manifest = assignment.manifest
-    sets = [images for images in manifest.sets if images.key in assignment.attacks]
+    manifest, sets = assignment.manifest, assignment.sets()
     sizes = manifest.data.shard_sizes()
     return [
-        Task(images.key, shard, sizes[shard] * images.gradient_passes)
-        for surrogate in assignment.surrogates
+        Task(images.key, shard, sizes[shard] * (images.gradient_passes + images.queries))
+        for surrogate in (*assignment.surrogates, *assignment.queried)
         for images in sets
         if images.surrogate == surrogate
         for shard in store.missing_shards(manifest, images.key)

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cogo_runtime.data.batches import describe_size
 from cogo_runtime.data.image_set import ImageSet
 from cogo_runtime.progress import progress_bar
 from cogo_runtime.run.clean import CleanReader
@@ -50,7 +51,7 @@ class Work:
     def read_clean(self) -> CleanReader:
         assert self.images is not None
         manifest = self.assignment.manifest
-        sizes = [manifest.surrogates[name].size for name in self.assignment.surrogates]
+        sizes = [manifest.surrogates[images.surrogate].size for images in self.assignment.sets()]
         return CleanReader(self.store, manifest, self.images, sizes)
 
     def finish(self) -> Used:
@@ -107,8 +108,14 @@ class Work:
         for name in dict.fromkeys(s.surrogate for s in manifest.sets if s.key in waiting):
             record = manifest.surrogates[name]
             log.info(
-                "Attacking %d images at %dx%d with %s (%s, %s)",
-                *(manifest.data.images, *record.size, name, record.device, record.precision),
+                "Attacking %d images at %s with %s (%s, %s)",
+                *(
+                    manifest.data.images,
+                    describe_size(record.size),
+                    name,
+                    record.device,
+                    record.precision,
+                ),
             )
         stage("Attacking", "pass", tasks)
         if clean:

@@ -28,6 +28,7 @@ class ExportedSurrogate:
     """Its loss and rules are those that it was exported with."""
 
     dtype = torch.float32
+    headless = False
 
     def __init__(
         self, name: str, session: Session, metadata: SurrogateMetadata, fingerprint: str
@@ -53,10 +54,13 @@ class ExportedSurrogate:
         return Gradients(logits, gradient)
 
     def predict(self, pixels: Tensor) -> Tensor:
-        """The class of each uint8 image."""
+        return self.scores(pixels).argmax(1)
+
+    def scores(self, pixels: Tensor) -> Tensor:
+        """The logits of uint8 images."""
         draws = [torch.zeros(len(pixels), *each.shape[1:]) for each in self.metadata.draws]
         labels = torch.zeros(len(pixels), dtype=torch.int64)
-        return self.gradient(pixels.to(self.device) / 255, labels, draws).logits.argmax(1)
+        return self.gradient(pixels.to(self.device) / 255, labels, draws).logits
 
     def class_names(self) -> list[str] | None:
         return self.metadata.class_names

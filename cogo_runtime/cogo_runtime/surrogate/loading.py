@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import lru_cache
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -10,13 +11,14 @@ from torch import nn
 from cogo_engine.errors import CogoError
 from cogo_runtime.models.classifier import Classifier, load_classifier
 from cogo_runtime.models.spec import ModelSpec, is_local
+from cogo_runtime.surrogate.class_map import with_class_map
 from cogo_runtime.surrogate.model import Surrogate
 from cogo_runtime.surrogate.precision import PRECISIONS
 
 _Model = str | os.PathLike[str] | nn.Module
 SurrogateSource = _Model | Sequence[_Model]
 
-_TARGET_ONLY = ("pixel_range", "channels", "interpolation", "crop", "class_offset", "backend")
+_TARGET_ONLY = ("pixel_range", "channels", "interpolation", "class_offset", "backend")
 
 
 def load_member(spec: ModelSpec) -> Classifier:
@@ -25,13 +27,14 @@ def load_member(spec: ModelSpec) -> Classifier:
             f"{spec.name} is a finished graph, which cannot join an ensemble or be exported. "
             "Name the model that it was made from."
         )
-    spec.refuse((*_TARGET_ONLY, "family"), "a surrogate")
-    return load_classifier(spec)
+    spec.refuse((*_TARGET_ONLY, "family", "defences"), "a surrogate")
+    model = load_classifier(spec, headless_ok=True)
+    return with_class_map(model, Path(spec.class_map)) if spec.class_map else model
 
 
 def load_surrogate(spec: ModelSpec, device: torch.device, precision: str) -> Surrogate:
     # A file may change between calls; a timm name's weights do not.
-    load = _load if is_local(spec.model) else _load_remembering_last
+    load = _load if is_local(spec.model) or spec.class_map else _load_remembering_last
     return load(spec, device, precision)
 
 

@@ -1,5 +1,6 @@
 """One classifier of a surrogate: frozen, tuned, and with its sites tapped."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from cogo_engine.errors import CogoError
 from cogo_runtime.models.classifier import Classifier
+from cogo_runtime.models.head import head_layer
 from cogo_runtime.surrogate.architectures import find_sites
 from cogo_runtime.surrogate.huggingface import HuggingFaceAttention, is_huggingface_attention
 from cogo_runtime.surrogate.kernels import HeadTokensBlock, replace_layers, tune
@@ -33,6 +35,7 @@ class Member:
         portable: bool,
     ) -> None:
         self.name, self.size = classifier.name, classifier.preprocessing.size
+        self._crop = classifier.preprocessing.crop
         self._device, self._dtype, self._tap_at = device, dtype, tap_at
         self._wide_dtype = torch.promote_types(dtype, torch.float32)
         self._mean, self._std = (
@@ -44,6 +47,7 @@ class Member:
         self._weight_dtype = self._wide_dtype if self._autocast else dtype
         self._module = classifier.module.to(device, self._weight_dtype)
 
+        self._headless, self._head = classifier.headless, head_layer(self._module)
         replace_layers(self._module, is_huggingface_attention, HuggingFaceAttention)
         sites, self._unknown_attention = find_sites(self._module)
         self.sites = [replace(site, member=index) for site in sites]
@@ -66,11 +70,31 @@ class Member:
 
     def logits(self, images: Tensor) -> Tensor:
         """For float images in [0, 1]. Other sizes pass through a differentiable resize."""
-        images = resized(images.to(self._wide_dtype), self.size)
+        images = resized(_centre(images.to(self._wide_dtype), self._crop), self.size)
         inputs = ((images - self._mean) / self._std).to(self._weight_dtype)
         autocast_dtype = self._dtype if self._autocast else None
         with torch.autocast(self._device.type, autocast_dtype, enabled=self._autocast):
             return self._module(inputs).to(self._wide_dtype)
+
+    def features(self, images: Tensor) -> Tensor:
+        if self._headless or self._head is None:
+            return self.logits(images)
+        seen, thread = [], threading.get_ident()
+
+        def record(_layer: nn.Module, inputs: tuple[Tensor]) -> None:
+            if threading.get_ident() == thread:
+                seen.append(inputs[0])
+
+        with self._module.get_submodule(self._head).register_forward_pre_hook(record):
+            self.logits(images)
+        return seen[-1].flatten(1).to(self._wide_dtype)
+
+    def require_features(self, attack: str) -> None:
+        if self._head is None and not self._headless:
+            raise CogoError(
+                f"{attack} needs the features that a final linear layer reads, and {self.name} "
+                "has no such layer. Use another loss or surrogate."
+            )
 
     def skipped_tokens(self, site: Site) -> int:
         """How many trailing tokens the tuned model leaves out there. Their gradient is zero."""
@@ -108,6 +132,13 @@ class Member:
             return forward(*args, **kwargs)
         with BeforeSoftmax(tap):
             return forward(*args, **kwargs)
+
+
+def _centre(images: Tensor, share: float) -> Tensor:
+    if share == 1:
+        return images
+    top, left = (round(side * (1 - share) / 2) for side in images.shape[2:])
+    return images[:, :, top : images.shape[2] - top, left : images.shape[3] - left]
 
 
 def resized(images: Tensor, size: tuple[int, int]) -> Tensor:

@@ -81,7 +81,8 @@ class Surrogate:
         ]
         self.sites = [site for member in self._members for site in member.sites]
         classes, held = zip(*map(self._probe, self._members), strict=True)
-        if len(set(classes)) > 1:
+        self.headless = any(each.headless for each in classifiers)
+        if len(set(classes)) > 1 and not self.headless:
             raise CogoError(
                 f"{self.name}: its members have {' and '.join(map(str, classes))} classes, so "
                 "their logits cannot be averaged. Choose models with the same classes."
@@ -97,9 +98,16 @@ class Surrogate:
         """For float images in [0, 1]. Other sizes pass through a differentiable resize."""
         return torch.stack([member.logits(images) for member in self._members]).mean(0)
 
+    def features(self, images: Tensor) -> Tensor:
+        """Like `logits`, but what the head reads. Each member's have unit length."""
+        return torch.cat([F.normalize(member.features(images)) for member in self._members], 1)
+
+    def scores(self, pixels: Tensor) -> Tensor:
+        """The logits of uint8 images."""
+        return self.logits(pixels.to(self.device) / 255)
+
     def predict(self, pixels: Tensor) -> Tensor:
-        """The class of each uint8 image."""
-        return self.logits(pixels.to(self.device) / 255).argmax(1)
+        return self.scores(pixels).argmax(1)
 
     def probe_image(self) -> Tensor:
         generator = torch.Generator().manual_seed(0)
@@ -116,10 +124,12 @@ class Surrogate:
         edits: Mapping[Site, Edit],
         expose_qkv: bool = False,
         expose_attribution: bool = False,
+        on_features: bool = False,
     ) -> Gradients:
         """One forward and backward pass, with each site's gradient passed through its edit.
 
         Edits see each image's gradient times a positive factor, so they must not depend on scale.
+        `on_features` gives the loss the pooled features, and `labels` may then be features too.
         """
         qkv_sites = [site for site in self.sites_of("qkv") if expose_qkv and site.at != "input"]
         feature_sites = self.sites_of("feature") if expose_attribution else []
@@ -148,9 +158,9 @@ class Surrogate:
         taps = {site: partial(tap, site) for site in (*edits, *qkv_sites, *feature_sites)}
         with torch.enable_grad(), self._tapping(taps):
             images = images.detach().requires_grad_()
-            logits = self.logits(images)
+            logits = self.features(images) if on_features else self.logits(images)
             losses = loss(logits, labels)
-            if losses.shape != labels.shape:
+            if losses.shape != labels.shape[:1]:
                 raise CogoError(
                     f"The loss returned shape {list(losses.shape)}, but must give one value for "
                     "each image, or the batch would change the result. Use reduction='none'."
@@ -172,6 +182,17 @@ class Surrogate:
             {site: true_size[site] for site in qkv_sites},
             {s: self._patch_grid(s, (features[s] * true_size[s]).sum(2)) for s in feature_sites},
         )
+
+    def require_outputs(self, features: bool, attack: str) -> None:
+        """Pooled features, or else logits."""
+        if features:
+            for member in self._members:
+                member.require_features(attack)
+        elif self.headless:
+            raise CogoError(
+                f"{self.name} has no classifier head, which {attack} needs. Give the attack "
+                "loss=features, or fit a head with 'cogo adapt'."
+            )
 
     def require_sites(self, kind: SiteKind, attack: str) -> None:
         for member in self._members:

@@ -1,0 +1,136 @@
+"""The attacks of an audit, and how each surrogate meets the target's classes."""
+
+import logging
+from dataclasses import dataclass, replace
+
+from cogo_engine.errors import CogoError
+from cogo_runtime.attacks.preset import GradientPreset
+from cogo_runtime.attacks.presets import Preset, parse_attack
+from cogo_runtime.audit.options import GateOptions
+from cogo_runtime.audit.result import Role
+from cogo_runtime.data.batches import OWN_SIZE
+from cogo_runtime.data.classes import Classes, read_class_names
+from cogo_runtime.models.graph_file import read_graph_file
+from cogo_runtime.models.graph_target import with_stored_settings
+from cogo_runtime.models.spec import ModelSpec
+from cogo_runtime.run.loaded import Loaded
+from cogo_runtime.run.manifest import AdversarialSet
+from cogo_runtime.run.participants import EnsembleSpec, Model, identify
+from cogo_runtime.run.request import Request, read_request
+from cogo_runtime.run.survey import classes_of
+
+log = logging.getLogger("cogo")
+
+DEFAULT_SURROGATE = "vit_small_patch16_224"
+WHITE_BOX = "pgd:step_scale=2.5,steps=20"
+
+_SHARED, _MAPPED = "the target's own classes", "a class map"
+_FEATURES = "the feature loss, which needs no classes"
+
+
+@dataclass
+class Suite:
+    request: Request
+    float_model: Model | EnsembleSpec | None
+    options: GateOptions
+    classes: Classes | None = None
+    """The target's, once it has been opened."""
+
+    def fit_to_classes(self, loaded: Loaded) -> Request:
+        """A surrogate with other classes than the target's attacks its own features instead."""
+        request, noise = self.request, parse_attack("noise")
+        owner = classes_of(loaded.target(request.targets[0]), self.options.resolution or OWN_SIZE)
+        own_attacks = {}
+        for place, model in enumerate(request.surrogates):
+            if model is self.float_model:
+                own_attacks[place] = [parse_attack(WHITE_BOX)]
+                continue
+            surrogate = loaded.surrogate(model)
+            attacks = [each for each in request.attacks_on(place) if each != noise]
+            if not surrogate.headless and surrogate.classes == owner.classes:
+                owner = replace(owner, names=owner.names or surrogate.class_names())
+            elif not _is_mapped(model):
+                log.info("%s lacks the target's classes, so it uses the feature loss", model.name)
+                attacks = list(map(_on_features, attacks))
+            own_attacks[place] = [noise] * (place == 0) + attacks
+            del surrogate
+        listed = self.options.class_names
+        self.classes = Classes(owner, read_class_names(listed) if listed else None)
+        self.request = replace(request, own_attacks=own_attacks)
+        return self.request
+
+    def planned(self) -> list[tuple[Role, str]]:
+        """Each attack's role and name."""
+        request = self.request
+        return [("query", attack.name) for attack in request.query_attacks()] + [
+            (self._role(model, attack.build().steps), attack.name)
+            for place, model in enumerate(request.surrogates)
+            for attack in request.attacks_on(place)
+        ]
+
+    def role_of(self, images: AdversarialSet, model: Model | EnsembleSpec | None) -> Role:
+        if images.queries:
+            return "query"
+        is_float = images.attack == WHITE_BOX and model is self.float_model
+        return "white-box" if is_float else self._role(None, images.gradient_passes)
+
+    def _role(self, model: object, work: int) -> Role:
+        if model is not None and model is self.float_model:
+            return "white-box"
+        return "transfer" if work else "noise"
+
+
+def plan_suite(
+    options: GateOptions, surrogates: object, target: object, float_model: object
+) -> Suite:
+    request = read_request(options, DEFAULT_SURROGATE if surrogates is None else surrogates, target)
+    if len(request.targets) > 1:
+        raise CogoError("A gate judges one target. Run it for each, with the first as --baseline.")
+    if not request.budgets[0]:
+        raise CogoError("At eps 0 nothing is attacked, so a gate would show nothing. Raise --eps.")
+    models = request.surrogates
+    if options.class_map:
+        if not all(isinstance(each, ModelSpec) and not each.is_graph for each in models):
+            raise CogoError(
+                "--class-map needs surrogates given by name or checkpoint. For an ensemble, set "
+                "class_map in each member's .toml."
+            )
+        models = [_with(each, class_map=str(options.class_map)) for each in models]
+    white_box = [] if float_model is None else identify([float_model], "surrogate")
+    models = [*models, *white_box]
+    if crop := _crop_of(request.targets[0]):
+        models = [_with(each, crop=crop) for each in models]
+    request = replace(request, surrogates=models, is_gate=True)
+    return Suite(request, models[-1] if white_box else None, options)
+
+
+def how_classes_meet(model: Model | EnsembleSpec, on_features: bool) -> str:
+    return _FEATURES if on_features else _MAPPED if _is_mapped(model) else _SHARED
+
+
+def _is_mapped(model: Model | EnsembleSpec) -> bool:
+    return isinstance(model, ModelSpec) and model.class_map is not None
+
+
+def _on_features(preset: Preset) -> Preset:
+    """A loss that the user named is theirs to keep."""
+    is_open = isinstance(preset, GradientPreset) and "loss" not in preset.model_fields_set
+    return preset.model_copy(update={"loss": "features"}) if is_open else preset
+
+
+def _crop_of(target: Model) -> float | None:
+    """An attack that ignored the target's crop would be zoomed out of line, and far weaker."""
+    if not isinstance(target, ModelSpec):
+        return None
+    spec = with_stored_settings(target, read_graph_file(target)) if target.is_graph else target
+    return None if spec.crop == 1 else spec.crop
+
+
+def _with(model: Model | EnsembleSpec, **settings: object) -> Model | EnsembleSpec:
+    """Only a name or a checkpoint takes settings, and its own come first."""
+    if isinstance(model, EnsembleSpec):
+        members = [_with(member, **settings) for member in model.members]
+        return replace(model, members=tuple(m for m in members if not isinstance(m, EnsembleSpec)))
+    if not isinstance(model, ModelSpec) or model.is_graph:
+        return model
+    return model.model_copy(update=settings | model.stated())
