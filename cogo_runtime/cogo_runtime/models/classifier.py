@@ -16,6 +16,7 @@ from cogo_engine.errors import CogoError, brief
 from cogo_engine.hashing import hash_model, hash_weights
 from cogo_engine.preprocessing import Preprocessing
 from cogo_runtime.models import huggingface
+from cogo_runtime.models.head import is_headless
 from cogo_runtime.models.spec import ModelSpec, is_local
 
 log = logging.getLogger("cogo")
@@ -29,6 +30,11 @@ class Classifier:
     module: nn.Module
     preprocessing: Preprocessing
 
+    @property
+    def headless(self) -> bool:
+        """Whether the module gives pooled features [images, width] in place of logits."""
+        return is_headless(self.module)
+
     @cached_property
     def weights_hash(self) -> str:
         return hash_weights(self.module)
@@ -38,19 +44,19 @@ class Classifier:
         return hash_model(self.module, self.weights_hash)
 
 
-def load_classifier(spec: ModelSpec) -> Classifier:
+def load_classifier(spec: ModelSpec, headless_ok: bool = False) -> Classifier:
     spec.refuse(("layout", "output"), "a PyTorch model")
     name = spec.name
     # Building a model draws its initial weights, which must not move the caller's generator.
     with torch.random.fork_rng(devices=[]):
         if huggingface.is_transformers_source(spec.model):
-            return _from_transformers(*huggingface.load_transformers_model(spec), spec)
+            return _from_transformers(*huggingface.load_transformers_model(spec, headless_ok), spec)
         if is_local(spec.model):
             module = _load_checkpoint(spec)
         else:
             spec.refuse(("architecture",), "a timm name")
             module = _download(spec.model, spec)
-    if getattr(module, "num_classes", None) == 0:
+    if is_headless(module) and not headless_ok:
         raise CogoError(
             f"{name} has no classifier head. Choose weights fine-tuned for classification; "
             "their timm tags end in _in1k."
@@ -166,6 +172,7 @@ def _load_checkpoint(spec: ModelSpec) -> nn.Module:
         else:
             module = timm.create_model(f"local-dir:{weights.parent}")
         module.load_state_dict(state)
+        _fit_size(module, spec.height_width)
     except Exception as error:
         raise CogoError(
             f"{weights}: cannot be loaded as a timm checkpoint: {brief(error)}. "
@@ -183,7 +190,15 @@ def _size_argument(architecture: str, spec: ModelSpec) -> dict[str, Any]:
 def _fit_head(module: Any, state: dict[str, torch.Tensor]) -> None:
     heads = module.pretrained_cfg["classifier"]
     head = heads if isinstance(heads, str) else heads[0]
-    module.reset_classifier(len(state[f"{head}.weight"]))
+    module.reset_classifier(len(state.get(f"{head}.weight", ())))
+
+
+def _fit_size(module: Any, size: tuple[int, int] | None) -> None:
+    """Resamples a checkpoint's position embeddings, as timm does for a name's weights."""
+    is_other_size = size not in (None, _built_size(module))
+    is_fixed = module.pretrained_cfg.get("fixed_input_size")
+    if is_other_size and is_fixed and hasattr(module, "set_input_size"):
+        module.set_input_size(img_size=size)
 
 
 def _freeze(module: nn.Module) -> nn.Module:

@@ -59,14 +59,14 @@ def is_transformers_source(reference: str) -> bool:
         return False
 
 
-def load_transformers_model(spec: ModelSpec) -> tuple[Logits, Preprocessing]:
+def load_transformers_model(spec: ModelSpec, headless_ok: bool) -> tuple[Logits, Preprocessing]:
     spec.refuse(("architecture",), "a Hugging Face model")
     transformers = _require(spec.name)
     path = Path(spec.model)
     if is_hub_name(spec.model):
         path = _download(spec.model, _WEIGHT_FILES)
         log.info("Loading %s at revision %s", spec.model, path.name)
-    model = _build(transformers, path, spec.name)
+    model = _build(transformers, path, spec.name, headless_ok)
     return _with_processor(model, _folder_of(path), spec)
 
 
@@ -122,20 +122,15 @@ def _download(name: str, weights: tuple[str, ...], revision: str | None = None) 
     return Path(folder)
 
 
-def _build(transformers: ModuleType, path: Path, name: str) -> Any:
+def _build(transformers: ModuleType, path: Path, name: str, headless_ok: bool) -> Any:
     try:
         config = transformers.AutoConfig.from_pretrained(_folder_of(path), trust_remote_code=False)
-        architecture = (config.architectures or ["model without a named architecture"])[0]
-        if "ForImageClassification" not in architecture:
-            raise CogoError(
-                f"{name} is a {architecture}, which has no classifier head. "
-                "Choose weights fine-tuned for image classification."
-            )
+        model_class = _model_class(transformers, config, name, headless_ok)
         # Both of these settings can name kernels, which transformers would download and run.
         config._attn_implementation = None
         if getattr(config, "quantization_config", None):
             raise CogoError(f"{name} is quantised. Use its float weights, or an ONNX file of it.")
-        model, found = getattr(transformers, architecture).from_pretrained(
+        model, found = model_class.from_pretrained(
             None,
             config=config,
             state_dict=_read_weights(path, name),
@@ -156,6 +151,27 @@ def _build(transformers: ModuleType, path: Path, name: str) -> Any:
             "Check that config.json belongs to them."
         )
     return model
+
+
+def _model_class(transformers: ModuleType, config: Any, name: str, headless_ok: bool) -> Any:
+    """A backbone becomes its family's classifier with no labels, which gives pooled features."""
+    architecture = (config.architectures or ["model without a named architecture"])[0]
+    is_classifier = "ForImageClassification" in architecture
+    if not headless_ok and not (is_classifier and config.num_labels):
+        raise CogoError(
+            f"{name} is a {architecture}, which has no classifier head. "
+            "Choose weights fine-tuned for image classification."
+        )
+    if is_classifier:
+        return getattr(transformers, architecture)
+    found = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING.get(type(config), None)
+    if found is None:
+        raise CogoError(
+            f"{name} is a {architecture}, for which transformers has no image classifier to say "
+            "how its features are pooled. Choose a ViT, DeiT or DINOv2 model, or timm's copy."
+        )
+    config.num_labels = 0
+    return found[0] if isinstance(found, tuple) else found
 
 
 def _read_weights(path: Path, name: str) -> dict[str, Tensor]:

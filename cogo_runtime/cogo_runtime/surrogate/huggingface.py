@@ -6,13 +6,20 @@ import torch
 from timm.layers import Attention
 from torch import Tensor, nn
 
+_PLAIN_ATTENTION = (
+    "ViTAttention",
+    "DeiTAttention",
+    "Dinov2Attention",
+    "Dinov2WithRegistersAttention",
+)
+
 
 def is_huggingface_attention(layer: nn.Module) -> bool:
     """By name, since transformers is optional and slow to import."""
     projections = (getattr(layer, f"{name}_proj", None) for name in "qkvo")
     return (
         type(layer).__module__.startswith("transformers.")
-        and type(layer).__name__ in ("ViTAttention", "DeiTAttention")
+        and type(layer).__name__ in _PLAIN_ATTENTION
         and all(type(each) is nn.Linear for each in projections)
     )
 
