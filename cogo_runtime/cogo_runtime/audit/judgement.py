@@ -16,14 +16,21 @@ from cogo_runtime.audit.bounds import (
 )
 from cogo_runtime.audit.evidence import Attempt, Evidence
 from cogo_runtime.audit.options import GateOptions
-from cogo_runtime.audit.result import AttackResult, ClassResult, Criterion, Failure, GateResult
+from cogo_runtime.audit.result import (
+    AttackResult,
+    ClassMode,
+    ClassResult,
+    Criterion,
+    Failure,
+    GateResult,
+)
 
 
 def judge(
     evidence: Evidence,
     baseline: Evidence | None,
     options: GateOptions,
-    class_modes: Mapping[str, str],
+    class_modes: Mapping[str, ClassMode],
     title: Callable[[int], str],
 ) -> GateResult:
     """`class_modes` is by the key of a transfer attack's images. `title` names a class."""

@@ -10,6 +10,7 @@ FORMAT_VERSION = 1
 RECORD_FILE = "gate.json"
 
 Role = Literal["noise", "transfer", "white-box", "query"]
+ClassMode = Literal["shared", "map", "features"]
 
 
 class Criterion(BaseModel):
@@ -33,7 +34,7 @@ class AttackResult(BaseModel):
     surrogate: str
     key: str
     """Of its images in the run."""
-    classes: str | None
+    classes: ClassMode | None
     """How a transfer attack's surrogate met the target's classes."""
     fooled: int
     """Of the images that the target had right."""

@@ -7,7 +7,7 @@ from cogo_engine.errors import CogoError
 from cogo_runtime.attacks.preset import GradientPreset
 from cogo_runtime.attacks.presets import Preset, parse_attack
 from cogo_runtime.audit.options import GateOptions
-from cogo_runtime.audit.result import Role
+from cogo_runtime.audit.result import ClassMode, Role
 from cogo_runtime.data.batches import OWN_SIZE
 from cogo_runtime.data.classes import Classes, read_class_names
 from cogo_runtime.models.graph_file import read_graph_file
@@ -23,9 +23,6 @@ log = logging.getLogger("cogo")
 
 DEFAULT_SURROGATE = "vit_small_patch16_224"
 WHITE_BOX = "pgd:step_scale=2.5,steps=20"
-
-_SHARED, _MAPPED = "the target's own classes", "a class map"
-_FEATURES = "the feature loss, which needs no classes"
 
 
 @dataclass
@@ -104,8 +101,8 @@ def plan_suite(
     return Suite(request, models[-1] if white_box else None, options)
 
 
-def how_classes_meet(model: Model | EnsembleSpec, on_features: bool) -> str:
-    return _FEATURES if on_features else _MAPPED if _is_mapped(model) else _SHARED
+def how_classes_meet(model: Model | EnsembleSpec, on_features: bool) -> ClassMode:
+    return "features" if on_features else "map" if _is_mapped(model) else "shared"
 
 
 def _is_mapped(model: Model | EnsembleSpec) -> bool:

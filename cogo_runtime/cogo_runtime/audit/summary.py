@@ -10,6 +10,11 @@ UPPER_BOUND = (
     "Robust accuracy is the share of all images that the target has right when clean and under "
     "every attack here. It is an upper bound on robustness: a stronger attack can only lower it."
 )
+_CLASS_MODES = {
+    "shared": "has the target's classes",
+    "map": "takes the target's classes from a class map",
+    "features": "uses the feature loss, which needs no classes",
+}
 _LISTED = 10
 
 
@@ -32,7 +37,8 @@ def criterion_name(criterion: Criterion) -> str:
 
 def criterion_finding(criterion: Criterion, confidence: float) -> str:
     bounds = criterion.bounds
-    value, low, high = map(percent, (bounds.value, bounds.low, bounds.high))
+    unit = "%" if criterion.kind == "floor" else " points"
+    value, low, high = (percent(each) + unit for each in (bounds.value, bounds.low, bounds.high))
     finding = f"It is {value}: at least {low} and at most {high}, each {100 * confidence:g}% sure."
     if criterion.verdict != "inconclusive":
         return finding
@@ -100,7 +106,7 @@ def remarks(result: GateResult) -> list[str]:
     modes = {(each.surrogate, each.classes): None for each in result.attacks if each.classes}
     return [
         UPPER_BOUND,
-        *(f"{name} was attacked with {how}." for name, how in modes),
+        *(f"The surrogate {name} {_CLASS_MODES[mode]}." for name, mode in modes),
         *result.notes,
     ]
 

@@ -31,7 +31,7 @@ def map_by_size(
     work: Callable[[list[int], np.ndarray], np.ndarray], images: np.ndarray
 ) -> np.ndarray:
     """`work` gives a row or an image for each of `by_size`'s. The result keeps their order."""
-    results = {}
+    results: dict[int, np.ndarray] = {}
     for places, alike in by_size(images):
         if len(places) == len(images):
             return work(places, alike)

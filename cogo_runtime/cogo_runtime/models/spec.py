@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from cogo_engine.backends import Backend
 from cogo_engine.defences import Defence
@@ -30,7 +30,12 @@ def _read_defences(value: object) -> list[object]:
         if isinstance(each, str):
             name, settings = split_settings(each, "Defence", "jpeg:quality=75")
             each = {"kind": name.replace("_", "-"), **settings}
-        defences.append(each)
+        try:
+            defences.append(TypeAdapter(Defence).validate_python(each))
+        except ValidationError:
+            raise ValueError(
+                "each should be jpeg:quality=1..100, bit-depth:bits=1..7 or resize-pad:ratio=1..2"
+            ) from None
     return defences
 
 
