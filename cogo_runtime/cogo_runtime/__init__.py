@@ -7,6 +7,7 @@ from cogo_engine.errors import CogoError
 from cogo_runtime.version import __version__
 
 if TYPE_CHECKING:
+    from cogo_runtime.adaptation.job import adapt
     from cogo_runtime.api import attack, bundle, evaluate, score
     from cogo_runtime.attacks.method import Attack, Rule, View
     from cogo_runtime.attacks.preset import GradientPreset
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from cogo_runtime.report.results import Report, load_report
 
 _MODULES = {
+    "adaptation.job": ("adapt",),
     "api": ("attack", "bundle", "evaluate", "score"),
     "attacks.method": ("Attack", "Rule", "View"),
     "attacks.preset": ("GradientPreset",),
@@ -31,6 +33,7 @@ __all__ = [
     "Rule",
     "View",
     "__version__",
+    "adapt",
     "attack",
     "build_attack",
     "bundle",

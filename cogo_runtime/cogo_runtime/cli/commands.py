@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from cogo_engine.errors import CogoError
 from cogo_runtime.cli import compiling
+from cogo_runtime.cli.adapt import adapt
 from cogo_runtime.cli.analyze import analyze
 from cogo_runtime.cli.run import run
 from cogo_runtime.cli.shared import (
@@ -177,6 +178,7 @@ app.add_typer(compiling.export, name="export")
 app.command("compile")(compiling.compile_file)
 app.command()(compiling.parity)
 app.command()(analyze)
+app.command()(adapt)
 
 
 @app.command("list")

@@ -8,6 +8,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from cogo_engine.errors import CogoError, brief
@@ -85,6 +86,22 @@ def adopt_transformers_model(model: Any, name: str) -> tuple[Logits, Preprocessi
     model.set_use_kernels(False)  # the hub's kernels may neither export nor have a backward pass
     log.info("%s takes its size and normalisation from the processor of %s", name, origin)
     return _with_processor(model, folder, ModelSpec(model=origin, name=name))
+
+
+def save_transformers_model(
+    model: Any, preprocessing: Preprocessing, class_names: list[str], folder: Path
+) -> None:
+    """With a processor that resizes the whole image, as a surrogate does."""
+    model.config.id2label = dict(enumerate(class_names))
+    model.config.label2id = {name: index for index, name in enumerate(class_names)}
+    model.save_pretrained(folder)
+    height, width = preprocessing.size
+    _require(str(folder)).ViTImageProcessorPil(
+        size={"height": height, "width": width},
+        image_mean=list(preprocessing.mean),
+        image_std=list(preprocessing.std),
+        resample=Image.Resampling[preprocessing.interpolation.upper()],
+    ).save_pretrained(folder)
 
 
 def _require(name: str) -> ModuleType:
