@@ -97,11 +97,12 @@ def test_a_tomls_size_and_normalisation_are_saved_with_the_head(surrogate_folder
     assert (own.size, own.mean, own.std) == ((16, 16), (0.3,) * 3, (0.2,) * 3)
 
 
-def test_wide_images_are_seen_whole(surrogate_folder, tmp_path):
-    images = coloured(LABELS, (8, 32))
+def test_wide_images_of_several_sizes_are_seen_whole(surrogate_folder, tmp_path):
+    images = coloured(LABELS, (8, 40))
     images[..., 8:] = 0  # a centre crop would hold nothing
-    made = adapt(surrogate_folder, arrays(tmp_path, LABELS, images), tmp_path / "new")
-    assert torch.equal(opened(made).predict(images), LABELS)
+    data = [(image[..., : 30 + n % 5], int(LABELS[n])) for n, image in enumerate(images)]
+    made = adapt(surrogate_folder, data, tmp_path / "new", batch_size=5)
+    assert torch.equal(opened(made).predict(images[..., :32]), LABELS)
 
 
 def test_a_head_near_chance_is_refused_and_nothing_is_written(surrogate_folder, tmp_path):

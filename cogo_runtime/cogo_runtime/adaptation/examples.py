@@ -28,7 +28,6 @@ class Examples:
     labels: list[int]
     available: int
     """How many different images there were to choose from."""
-    common_size: tuple[int, int] | None
 
 
 def open_examples(options: AdaptOptions, show_progress: bool) -> Examples:
@@ -52,7 +51,7 @@ def open_examples(options: AdaptOptions, show_progress: bool) -> Examples:
             f"{_FEWEST_IMAGES} images in all and two to a class; check --limit and --max-images."
         )
     chosen_labels = [labels[place] for place in chosen]
-    return Examples(classes, images.take(chosen), chosen_labels, len(distinct), found.common_size())
+    return Examples(classes, images.take(chosen), chosen_labels, len(distinct))
 
 
 def _classes_and_labels(images: ImageSet, options: AdaptOptions) -> tuple[ClassList, list[int]]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from cogo_engine.errors import CogoError
 from cogo_runtime.adaptation.checkpoint import load_backbone, save_with_head, staged_folder
 from cogo_runtime.adaptation.examples import Examples, open_examples
-from cogo_runtime.adaptation.features import pooled_features, reading_size
+from cogo_runtime.adaptation.features import pooled_features
 from cogo_runtime.adaptation.options import AdaptOptions
 from cogo_runtime.adaptation.result import Adaptation, some_of
 from cogo_runtime.adaptation.ridge import Head, fit_head, held_out_predictions
@@ -55,14 +55,12 @@ def adapt(
     )
     spec = resolve_spec(options.backbone)
     if options.size:
-        stated = spec.model_dump(exclude_unset=True)
-        spec = ModelSpec.parse(stated | {"size": options.size}, "Options")
+        spec = ModelSpec.parse(spec.stated() | {"size": options.size}, "Options")
 
     with torch.inference_mode(False), torch.no_grad(), staged_folder(options.out) as folder:
         examples = open_examples(options, progress)
         model, names = load_backbone(spec), examples.classes.names
-        read_at = reading_size(examples.common_size, model.preprocessing.size)
-        features = pooled_features(model, examples.images, read_at, execution, progress)
+        features = pooled_features(model, examples.images, execution, progress)
         truth = torch.tensor(examples.labels)
         head = fit_head(features, truth, len(names))
         predictions = held_out_predictions(features, truth, len(names))
@@ -90,7 +88,6 @@ def _summarise(
         class_order=examples.classes.order,
         images=images,
         available_images=examples.available,
-        whole_images=examples.common_size is not None,
         accuracy=correct / images,
         accuracy_low=low,
         accuracy_high=high,

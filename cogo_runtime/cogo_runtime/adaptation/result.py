@@ -17,8 +17,6 @@ class Adaptation:
     class_order: str
     images: int
     available_images: int
-    whole_images: bool
-    """False if they had several sizes, and were cropped to the backbone's shape."""
     accuracy: float
     """On held-out images, with its 95% Wilson interval."""
     accuracy_low: float
@@ -40,13 +38,12 @@ class Adaptation:
         return f"{self.accuracy:.1%} ({interval}; chance is {self.chance:.1%})"
 
     def __str__(self) -> str:
-        seen = "whole" if self.whole_images else "cropped to the centre, as their sizes differ"
         rows = {
             "Surrogate": self.path,
             "Backbone": self.backbone,
             "Classes": f"{len(self.class_names):,}: {some_of(self.class_names)}",
             "Their order": f"{self.class_order}; the target must have the same",
-            "Images": f"{self.images:,} of {self.available_images:,}, {seen}",
+            "Images": f"{self.images:,} of {self.available_images:,}",
             "Held-out accuracy": self.describe_accuracy(),
         }
         return "\n".join(f"{name:<19}{value}" for name, value in rows.items())
