@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torchvision import transforms
 
 import cogo_runtime
+from cogo_engine.preprocessing import Preprocessing
 from cogo_runtime import CogoError
 from cogo_runtime.models.spec import resolve_spec
 from cogo_runtime.models.targets import open_target
-from support import make_images, save_checkpoint, stored_files
+from cogo_runtime.run.store import RunStore
+from support import CPU, make_images, save_checkpoint, stored_files
 from tints import TintModel, is_strong, trained_vit, write_tint_target, write_tints
 
 SIZES = (32, 32), (50, 70), (20, 12), (50, 70), (64, 40)
@@ -87,3 +90,25 @@ def test_a_cropping_surrogate_leaves_the_border_alone(surrogate_folder, tmp_path
     images = make_images(2, (64, 64))
     changed = cogo_runtime.attack(images, None, tmp_path / "s.toml", "mim") != images
     assert changed[:, :, 16:48, 16:48].sum() == changed.sum() > 0
+
+
+@pytest.mark.parametrize("size", [(50, 91), (77, 40), (20, 20), (32, 45), (3, 400)])
+@pytest.mark.parametrize("crop", [1, 0.875])
+def test_shorter_side_is_torchvisions_resize_and_centre_crop(size, crop):
+    images = make_images(1, size)
+    own = Preprocessing((32, 32), pixel_range=255, crop=crop, resize="shorter-side")
+    picture = Image.fromarray(images[0].permute(1, 2, 0).numpy())
+    resized = transforms.Resize(int(32 / crop), Image.Resampling.BICUBIC)(picture)
+    expected = torch.from_numpy(np.array(transforms.CenterCrop(32)(resized))).permute(2, 0, 1)
+    assert (own(images, CPU)[0] - expected).abs().max() <= (size == (3, 400))
+
+
+def test_a_gate_aims_its_attack_at_the_part_that_the_target_keeps(run, tmp_path):
+    target = write_tint_target(tmp_path, settings="crop = 0.5\nresize = 'shorter-side'")
+    data, out = write_tints(tmp_path / "data", 2, [(40, 80)]), tmp_path / "gate"
+    cogo_runtime.gate(target, data, run.parent / "vit", "mim", out, min_robust=0.5)
+    store = RunStore(out)
+    manifest = store.read_manifest()
+    (images,) = (each for each in manifest.sets if each.attack == "mim")
+    changed = store.read_clean(manifest, images, 0) != store.read_adversarial(manifest, images, 0)
+    assert changed[:, :, 10:30, 30:50].sum() == changed.sum() > 2000

@@ -107,3 +107,11 @@ def test_the_python_call_queries_the_model_that_it_is_given(labels):
     model = TintModel()
     found = cogo_runtime.attack(image, labels, model, "square:queries=600", progress=False)
     assert model(found / 255).argmax() != 0
+
+
+def test_a_dry_run_counts_the_queries(cogo, surrogate_folder, target_folder, data, tmp_path):
+    done = cogo(
+        *("run", "--data", data, "--surrogate", surrogate_folder, "--target", target_folder),
+        *("--attack", "square:queries=70", "--out", tmp_path / "run", "--dry-run"),
+    )
+    assert "up to 70 queries" in done.out, done.err

@@ -1,6 +1,6 @@
 """How an 8-bit RGB image becomes a model's input."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -11,6 +11,10 @@ from torch import Tensor
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 Channels = Literal["rgb", "bgr", "grey"]
+Resize = Literal["stretch", "shorter-side"]
+
+_MOST_SURPLUS = 20
+"""Of a longer strip only the centre is resized, which can differ by a grey level."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,11 @@ class Preprocessing:
     channels: Channels = "rgb"
     interpolation: Interpolation = "bicubic"
     crop: float = 1.0
+    resize: Resize = "stretch"
+
+    def settings(self) -> dict[str, Any]:
+        """For records and hashes. Stored runs know `stretch` by the absence of `resize`."""
+        return {key: value for key, value in asdict(self).items() if value != "stretch"}
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -61,8 +70,17 @@ class Preprocessing:
         outer_height, outer_width = int(height / self.crop), int(width / self.crop)
         image = Image.fromarray(pixels).convert("L" if self.channels == "grey" else "RGB")
         resampling = Image.Resampling[self.interpolation.upper()]
-        resized = np.atleast_3d(np.asarray(image.resize((outer_width, outer_height), resampling)))
+        if self.resize == "shorter-side":
+            outer_height, outer_width = (
+                max(outer_height, outer_width * image.height // image.width),
+                max(outer_width, outer_height * image.width // image.height),
+            )
         top, left = round((outer_height - height) / 2), round((outer_width - width) / 2)
+        if max(outer_height / height, outer_width / width) > _MOST_SURPLUS:
+            scale = image.width / outer_width, image.height / outer_height
+            box = np.multiply((left, top, left + width, top + height), scale * 2)
+            return np.atleast_3d(np.asarray(image.resize((width, height), resampling, tuple(box))))
+        resized = np.atleast_3d(np.asarray(image.resize((outer_width, outer_height), resampling)))
         return resized[top : top + height, left : left + width]
 
 

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 import torch
@@ -63,7 +63,7 @@ class ModelTarget:
 
     @property
     def fingerprint(self) -> str:
-        settings = asdict(self.preprocessing), self.class_offset
+        settings = self.preprocessing.settings(), self.class_offset
         return hash_values(self.model_hash, *settings, *self._defences())
 
     def _defences(self) -> list[dict[str, Any]]:
@@ -78,7 +78,7 @@ class ModelTarget:
             "unordered_hash": self.unordered_hash,
             "family": self.family,
             "precision": self.precision,
-            "preprocessing": asdict(self.preprocessing)
+            "preprocessing": self.preprocessing.settings()
             | {"class_offset": self.class_offset}
             | in_front,
         }

@@ -95,8 +95,8 @@ def plan_suite(
         models = [_with(each, class_map=str(options.class_map)) for each in models]
     white_box = [] if float_model is None else identify([float_model], "surrogate")
     models = [*models, *white_box]
-    if crop := _crop_of(request.targets[0]):
-        models = [_with(each, crop=crop) for each in models]
+    if framing := _framing_of(request.targets[0]):
+        models = [_with(each, **framing) for each in models]
     request = replace(request, surrogates=models, is_gate=True)
     return Suite(request, models[-1] if white_box else None, options)
 
@@ -115,12 +115,13 @@ def _on_features(preset: Preset) -> Preset:
     return preset.model_copy(update={"loss": "features"}) if is_open else preset
 
 
-def _crop_of(target: Model) -> float | None:
+def _framing_of(target: Model) -> dict[str, object]:
     """An attack that ignored the target's crop would be zoomed out of line, and far weaker."""
     if not isinstance(target, ModelSpec):
-        return None
+        return {}
     spec = with_stored_settings(target, read_graph_file(target)) if target.is_graph else target
-    return None if spec.crop == 1 else spec.crop
+    stated = {"crop": spec.crop, "resize": spec.resize}
+    return {key: value for key, value in stated.items() if value not in (None, 1, "stretch")}
 
 
 def _with(model: Model | EnsembleSpec, **settings: object) -> Model | EnsembleSpec:

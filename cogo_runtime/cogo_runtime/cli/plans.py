@@ -44,7 +44,9 @@ def describe_dry_run(plan: "DryRun") -> str:
             surrogate,
             attack,
             f"{levels}/255",
-            str(cells[0].gradient_passes),
+            f"up to {cells[0].queries} queries"
+            if cells[0].queries
+            else str(cells[0].gradient_passes),
             str(cells[0].images_to_attack),
             f"{sum(cell.images_to_score > 0 for cell in cells)} of {len(cells)}",
         )

@@ -2,9 +2,8 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -124,7 +123,7 @@ def _check(exported: ModelTarget, eager: ModelTarget, images: Tensor, are_real: 
 
 
 def _describe(model: Classifier, eager: ModelTarget) -> TargetMetadata:
-    settings: dict[str, Any] = asdict(model.preprocessing)
+    settings = model.preprocessing.settings()
     settings |= {"layout": "nchw", "class_offset": eager.class_offset, "family": eager.family}
     if eager.defences:
         settings["defences"] = [defence.model_dump() for defence in eager.defences]

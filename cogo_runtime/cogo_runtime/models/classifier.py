@@ -239,6 +239,7 @@ def _with_settings(own: Preprocessing, spec: ModelSpec, channels: int | None) ->
             channels=spec.channels or ("grey" if channels == 1 else "rgb"),
             interpolation=spec.interpolation or own.interpolation,
             crop=spec.crop or 1.0,
+            resize=spec.resize or "stretch",
         ),
         channels,
     )

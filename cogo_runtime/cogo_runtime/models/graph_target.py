@@ -116,6 +116,7 @@ def _preprocessing(spec: ModelSpec, graph_input: ImageInput) -> Preprocessing:
         channels=spec.channels or ("grey" if graph_input.channels == 1 else "rgb"),
         interpolation=spec.interpolation or "bilinear",
         crop=spec.crop or 1.0,
+        resize=spec.resize or "stretch",
     )
     return checked_preprocessing(spec.name, preprocessing, graph_input.channels)
 

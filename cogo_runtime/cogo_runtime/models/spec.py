@@ -12,7 +12,7 @@ from cogo_engine.backends import Backend
 from cogo_engine.defences import Defence
 from cogo_engine.errors import CogoError
 from cogo_engine.graph_runner import Layout
-from cogo_engine.preprocessing import Channels, Interpolation
+from cogo_engine.preprocessing import Channels, Interpolation, Resize
 from cogo_engine.target import Family
 from cogo_runtime.models.timm_names import pinned_name
 from cogo_runtime.settings import AnyCase, Number, OneOrMore, Settings, read_toml, split_settings
@@ -25,7 +25,7 @@ _HUB_NAME = re.compile(r"(?!timm/)[\w-][\w.-]*/[\w.-]+", re.IGNORECASE)
 
 def _read_defences(value: object) -> list[object]:
     """Each is `name[:key=value,...]`, or a table with its `kind`."""
-    defences = []
+    defences: list[object] = []
     for each in value if isinstance(value, list | tuple) else [value]:
         if isinstance(each, str):
             name, settings = split_settings(each, "Defence", "jpeg:quality=75")
@@ -52,6 +52,7 @@ class ModelSpec(Settings):
     channels: AnyCase[Channels] | None = None
     interpolation: AnyCase[Interpolation] | None = None
     crop: Annotated[Number, Field(ge=0.25, le=1)] | None = None
+    resize: AnyCase[Resize] | None = None
     layout: AnyCase[Layout] | None = None
     output: str | None = None
     class_offset: Annotated[int, Field(ge=0)] = 0

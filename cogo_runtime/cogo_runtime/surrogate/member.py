@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cogo_engine.errors import CogoError
+from cogo_engine.preprocessing import Preprocessing
 from cogo_runtime.models.classifier import Classifier
 from cogo_runtime.models.head import head_layer
 from cogo_runtime.surrogate.architectures import find_sites
@@ -35,7 +36,7 @@ class Member:
         portable: bool,
     ) -> None:
         self.name, self.size = classifier.name, classifier.preprocessing.size
-        self._crop = classifier.preprocessing.crop
+        self._preprocessing = classifier.preprocessing
         self._device, self._dtype, self._tap_at = device, dtype, tap_at
         self._wide_dtype = torch.promote_types(dtype, torch.float32)
         self._mean, self._std = (
@@ -70,7 +71,7 @@ class Member:
 
     def logits(self, images: Tensor) -> Tensor:
         """For float images in [0, 1]. Other sizes pass through a differentiable resize."""
-        images = resized(_centre(images.to(self._wide_dtype), self._crop), self.size)
+        images = resized(_centre(images.to(self._wide_dtype), self._preprocessing), self.size)
         inputs = ((images - self._mean) / self._std).to(self._weight_dtype)
         autocast_dtype = self._dtype if self._autocast else None
         with torch.autocast(self._device.type, autocast_dtype, enabled=self._autocast):
@@ -134,10 +135,18 @@ class Member:
             return forward(*args, **kwargs)
 
 
-def _centre(images: Tensor, share: float) -> Tensor:
-    if share == 1:
+def _centre(images: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """The part that a target with this preprocessing would see."""
+    sides, kept = images.shape[2:], list[float](images.shape[2:])
+    if preprocessing.resize == "shorter-side":
+        scale = min(side / own for side, own in zip(sides, preprocessing.size, strict=True))
+        kept = [scale * own for own in preprocessing.size]
+    top, left = (
+        min(round((side - part * preprocessing.crop) / 2), (side - 1) // 2)
+        for side, part in zip(sides, kept, strict=True)
+    )
+    if top == left == 0:
         return images
-    top, left = (round(side * (1 - share) / 2) for side in images.shape[2:])
     return images[:, :, top : images.shape[2] - top, left : images.shape[3] - left]
 
 

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
@@ -71,7 +71,10 @@ class Surrogate:
             self.member_hashes = [hash_unordered(each.module) for each in classifiers]
             self.weights_hash = _joined([each.weights_hash for each in classifiers])
             self.fingerprint = _joined(
-                [hash_values(each.model_hash, asdict(each.preprocessing)) for each in classifiers]
+                [
+                    hash_values(each.model_hash, each.preprocessing.settings())
+                    for each in classifiers
+                ]
             )
 
         self._current = threading.local()
