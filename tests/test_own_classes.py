@@ -9,7 +9,7 @@ import cogo_runtime
 from cogo_runtime import CogoError
 from cogo_runtime.models.spec import resolve_spec
 from cogo_runtime.surrogate.loading import load_surrogate
-from support import CPU, make_images, normalise, tiny_vit
+from support import CPU, make_images, normalise, save_checkpoint, tiny_vit
 from tints import write_tint_target, write_tints
 from tiny_transformers import save_transformers
 
@@ -105,3 +105,16 @@ def test_a_backbone_attacks_a_target_with_other_classes(tmp_path):
         cogo_runtime.evaluate(*arguments, attacks="mim", **options)
     report = cogo_runtime.evaluate(*arguments, attacks="cogo:samples=1,loss=features", **options)
     assert {cell.clean_correct for cell in report.cells} == {12}
+
+
+@pytest.mark.parametrize("method", ["noise", "mim", "pgd", "square:queries=5"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_grey_surrogate_spends_the_whole_budget_on_brightness(tmp_path, method, channels):
+    shape = {"input_size": (channels, 32, 32), "mean": (0.5,) * channels, "std": (0.5,) * channels}
+    model = tiny_vit(in_chans=channels, pretrained_cfg_overlay=shape)
+    save_checkpoint(model, tmp_path / "vit")
+    (tmp_path / "s.toml").write_text("model = 'vit'\nchannels = 'grey'\n")
+    grey = IMAGES[:, :1].repeat(1, 3, 1, 1)
+    found = cogo_runtime.attack(grey, None, tmp_path / "s.toml", method)
+    assert (found == found[:, :1]).all()
+    assert (found != grey).float().mean() > 0.5

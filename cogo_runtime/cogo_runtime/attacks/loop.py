@@ -37,7 +37,9 @@ def attack_images(
     """
     if isinstance(attack, SquareAttack):
         arguments = images, labels, levels, seed, batch_size, on_passes
-        return search_squares(attack, surrogate.scores, *arguments, targeted=targeted)
+        return search_squares(
+            attack, surrogate.scores, *arguments, targeted=targeted, grey=surrogate.is_grey
+        )
     adversarial = images.clone()
     if levels == 0:
         return adversarial
@@ -98,7 +100,8 @@ def _perturb(
     delta, momentum = torch.zeros_like(clean), torch.zeros_like(clean)
     if attack.start:
         delta = eps * torch.stack([attack.start(g, shape) for g in randomness.generators("start")])
-        delta = _project(delta, clean, eps)
+        # Channels that differed would partly cancel in grey.
+        delta = _project(delta[:, :1] if surrogate.is_grey else delta, clean, eps)
     largest = clean.new_zeros(len(clean))
 
     for step in range(attack.steps):

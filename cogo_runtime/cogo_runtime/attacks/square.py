@@ -56,8 +56,12 @@ def search_squares(
     on_queries: Callable[[int], object] = lambda queries: None,
     *,
     targeted: bool = False,
+    grey: bool = False,
 ) -> Tensor:
-    """Like `attack_images`. An image that the model already has wrong is left alone."""
+    """Like `attack_images`. An image that the model already has wrong is left alone.
+
+    For a `grey` model the channels move together, as they would otherwise partly cancel.
+    """
     if levels == 0 or not len(images):
         return images.clone()
     clean = images.cpu().numpy()
@@ -72,6 +76,7 @@ def search_squares(
     on_queries(len(clean) + (len(clean) - len(active)) * (attack.queries - 1))
     generators = ImageRandomness(images, seed, torch.device("cpu")).numpy_generators("square")
     best, margins = clean.copy(), np.full(len(clean), np.inf)
+    channels = 1 if grey else 3
 
     # In NumPy, since PyTorch's threads would spin on the cores that the target needs.
     for query in range(1, attack.queries):
@@ -81,9 +86,11 @@ def search_squares(
         trials = best[active]
         for trial, index in zip(trials, active, strict=True):
             if query == 1:
-                trial[:] = _shifted(clean[index], levels, generators[index], clean.shape[3])
+                trial[:] = _shifted(
+                    clean[index], levels, generators[index], channels, clean.shape[3]
+                )
             else:
-                _repaint(trial, clean[index], side, levels, generators[index])
+                _repaint(trial, clean[index], side, levels, generators[index], channels)
         scores = ask(trials)
         found = _margins(scores, classes[active]) * (-1 if targeted else 1)
         succeeded = (scores.argmax(1) == classes[active]) == targeted
@@ -102,20 +109,25 @@ def _side(attack: SquareAttack, query: int, size: tuple[int, ...]) -> int:
 
 
 def _shifted(
-    clean: np.ndarray, levels: int, generator: np.random.Generator, columns: int
+    clean: np.ndarray, levels: int, generator: np.random.Generator, channels: int, columns: int
 ) -> np.ndarray:
     """By the whole budget, with a sign for each channel and each of `columns` stripes."""
-    signs = generator.integers(2, size=(3, 1, columns), dtype=np.int16) * 2 - 1
+    signs = generator.integers(2, size=(channels, 1, columns), dtype=np.int16) * 2 - 1
     return (clean + signs * np.int16(levels)).clip(0, 255).astype(np.uint8)
 
 
 def _repaint(
-    trial: np.ndarray, clean: np.ndarray, side: int, levels: int, generator: np.random.Generator
+    trial: np.ndarray,
+    clean: np.ndarray,
+    side: int,
+    levels: int,
+    generator: np.random.Generator,
+    channels: int,
 ) -> None:
     top, left = (generator.integers(length - side + 1) for length in clean.shape[1:])
     window = np.s_[:, top : top + side, left : left + side]
     for _ in range(_REDRAWS):  # signs that the square already has would waste the query
-        square = _shifted(clean[window], levels, generator, 1)
+        square = _shifted(clean[window], levels, generator, channels, 1)
         if not np.array_equal(square, trial[window]):
             break
     trial[window] = square

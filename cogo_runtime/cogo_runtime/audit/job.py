@@ -32,7 +32,7 @@ def run_gate(
         baselines.borrow_images(options.baseline, options.out)
 
     def revise(loaded: Loaded) -> Request:
-        request = suite.fit_to_classes(loaded)
+        request = suite.fit_to_target(loaded)
         if all(role == "noise" for role, _ in suite.planned()):
             raise CogoError(
                 "Noise is the control, and a gate needs an attack too. Add --attack cogo."

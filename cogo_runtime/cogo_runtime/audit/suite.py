@@ -4,14 +4,13 @@ import logging
 from dataclasses import dataclass, replace
 
 from cogo_engine.errors import CogoError
+from cogo_engine.target import ModelTarget, Target
 from cogo_runtime.attacks.preset import GradientPreset
 from cogo_runtime.attacks.presets import Preset, parse_attack
 from cogo_runtime.audit.options import GateOptions
 from cogo_runtime.audit.result import ClassMode, Role
 from cogo_runtime.data.batches import OWN_SIZE
 from cogo_runtime.data.classes import Classes, read_class_names
-from cogo_runtime.models.graph_file import read_graph_file
-from cogo_runtime.models.graph_target import with_stored_settings
 from cogo_runtime.models.spec import ModelSpec
 from cogo_runtime.run.loaded import Loaded
 from cogo_runtime.run.manifest import AdversarialSet
@@ -33,11 +32,13 @@ class Suite:
     classes: Classes | None = None
     """The target's, once it has been opened."""
 
-    def fit_to_classes(self, loaded: Loaded) -> Request:
+    def fit_to_target(self, loaded: Loaded) -> Request:
         """A surrogate with other classes than the target's attacks its own features instead."""
-        request, noise = self.request, parse_attack("noise")
-        owner = classes_of(loaded.target(request.targets[0]), self.options.resolution or OWN_SIZE)
-        own_attacks = {}
+        target, noise = loaded.target(self.request.targets[0]), parse_attack("noise")
+        owner = classes_of(target, self.options.resolution or OWN_SIZE)
+        models = [_with(each, **_view_of(target)) for each in self.request.surrogates]
+        self.float_model = self.float_model and models[-1]
+        request, own_attacks = replace(self.request, surrogates=models), {}
         for place, model in enumerate(request.surrogates):
             if model is self.float_model:
                 own_attacks[place] = [parse_attack(WHITE_BOX)]
@@ -95,8 +96,6 @@ def plan_suite(
         models = [_with(each, class_map=str(options.class_map)) for each in models]
     white_box = [] if float_model is None else identify([float_model], "surrogate")
     models = [*models, *white_box]
-    if framing := _framing_of(request.targets[0]):
-        models = [_with(each, **framing) for each in models]
     request = replace(request, surrogates=models, is_gate=True)
     return Suite(request, models[-1] if white_box else None, options)
 
@@ -115,13 +114,16 @@ def _on_features(preset: Preset) -> Preset:
     return preset.model_copy(update={"loss": "features"}) if is_open else preset
 
 
-def _framing_of(target: Model) -> dict[str, object]:
-    """An attack that ignored the target's crop would be zoomed out of line, and far weaker."""
-    if not isinstance(target, ModelSpec):
+def _view_of(target: Target) -> dict[str, object]:
+    """An attack that ignored the target's crop or colour blindness would be far weaker."""
+    if not isinstance(target, ModelTarget):
         return {}
-    spec = with_stored_settings(target, read_graph_file(target)) if target.is_graph else target
-    stated = {"crop": spec.crop, "resize": spec.resize}
-    return {key: value for key, value in stated.items() if value not in (None, 1, "stretch")}
+    settings = target.preprocessing.settings()
+    return {
+        key: settings[key]
+        for key in ("crop", "resize", "channels")
+        if settings.get(key, 1) not in (1, "rgb", "bgr")
+    }
 
 
 def _with(model: Model | EnsembleSpec, **settings: object) -> Model | EnsembleSpec:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from cogo_engine.errors import CogoError
-from cogo_engine.target import Target
+from cogo_engine.target import ModelTarget, Target
 from cogo_runtime.attacks.loop import attack_images
 from cogo_runtime.attacks.square import SquareAttack, search_squares
 from cogo_runtime.data.batches import map_by_size
@@ -99,7 +99,9 @@ class ShardWorker:
             else torch.tensor(classes[self._parts[task.shard]][places]).long()
         )
         if isinstance(attack, SquareAttack):
-            search = partial(search_squares, attack, self._target(self._assignment.queried[name]))
+            target = self._target(self._assignment.queried[name])
+            grey = isinstance(target, ModelTarget) and target.preprocessing.channels == "grey"
+            search = partial(search_squares, attack, target, grey=grey)
         else:
             search = partial(attack_images, attack, self._surrogate(name))
 

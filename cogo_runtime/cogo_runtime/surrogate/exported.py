@@ -28,7 +28,7 @@ class ExportedSurrogate:
     """Its loss and rules are those that it was exported with."""
 
     dtype = torch.float32
-    headless = False
+    headless = is_grey = False
 
     def __init__(
         self, name: str, session: Session, metadata: SurrogateMetadata, fingerprint: str

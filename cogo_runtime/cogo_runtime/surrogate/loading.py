@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from cogo_runtime.surrogate.precision import PRECISIONS
 _Model = str | os.PathLike[str] | nn.Module
 SurrogateSource = _Model | Sequence[_Model]
 
-_TARGET_ONLY = ("pixel_range", "channels", "interpolation", "class_offset", "backend")
+_TARGET_ONLY = ("pixel_range", "interpolation", "class_offset", "backend")
 
 
 def load_member(spec: ModelSpec) -> Classifier:
@@ -28,8 +29,18 @@ def load_member(spec: ModelSpec) -> Classifier:
             "Name the model that it was made from."
         )
     spec.refuse((*_TARGET_ONLY, "family", "defences"), "a surrogate")
-    model = load_classifier(spec, headless_ok=True)
-    return with_class_map(model, Path(spec.class_map)) if spec.class_map else model
+    if spec.channels != "grey":
+        spec.refuse(("channels",), "a surrogate, except as 'grey'")
+    model = load_classifier(spec.model_copy(update={"channels": None}), headless_ok=True)
+    model = with_class_map(model, Path(spec.class_map)) if spec.class_map else model
+    return _colour_blind(model) if spec.channels else model
+
+
+def _colour_blind(model: Classifier) -> Classifier:
+    """A mean for each of its channels spreads the one grey channel over them."""
+    own = model.preprocessing
+    mean = own.mean * (own.shape[0] // len(own.mean))
+    return replace(model, preprocessing=replace(own, channels="grey", mean=mean))
 
 
 def load_surrogate(spec: ModelSpec, device: torch.device, precision: str) -> Surrogate:

@@ -72,6 +72,9 @@ class Member:
     def logits(self, images: Tensor) -> Tensor:
         """For float images in [0, 1]. Other sizes pass through a differentiable resize."""
         images = resized(_centre(images.to(self._wide_dtype), self._preprocessing), self.size)
+        if self._preprocessing.channels == "grey":
+            red, green, blue = images.split(1, 1)
+            images = 0.299 * red + 0.587 * green + 0.114 * blue  # as Pillow does for a target
         inputs = ((images - self._mean) / self._std).to(self._weight_dtype)
         autocast_dtype = self._dtype if self._autocast else None
         with torch.autocast(self._device.type, autocast_dtype, enabled=self._autocast):

@@ -66,6 +66,7 @@ class Surrogate:
         self.device, self.dtype = device, dtype
         self.preprocessing = classifiers[0].preprocessing
         self.size = self.preprocessing.size
+        self.is_grey = all(each.preprocessing.channels == "grey" for each in classifiers)
         self.member_sizes = [each.preprocessing.size for each in classifiers]
         if hashed:
             self.member_hashes = [hash_unordered(each.module) for each in classifiers]
