@@ -49,7 +49,7 @@ def architectures() -> str:
                 "(cait_*), Visformer (visformer_*), PiT (pit_*), Swin (swin_*), TNT (tnt_*) and "
                 "ConViT (convit_*), and any nn.Module built from their blocks"
             ),
-            _indented("Hugging Face ViT and DeiT classifiers"),
+            _indented("Hugging Face ViT, DeiT and DINOv2"),
             f"Surrogates for {without}:",
             _indented("Any timm or Hugging Face classifier, or any differentiable nn.Module"),
             "Targets:",
