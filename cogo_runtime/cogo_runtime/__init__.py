@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cogo_runtime.attacks.preset import GradientPreset
     from cogo_runtime.attacks.presets import build_attack
     from cogo_runtime.compiling import compile_engine, export_surrogate, export_target, parity
+    from cogo_runtime.inspection.job import inspect
     from cogo_runtime.report.results import Report, load_report
 
 _MODULES = {
@@ -20,6 +21,7 @@ _MODULES = {
     "attacks.preset": ("GradientPreset",),
     "attacks.presets": ("build_attack",),
     "compiling": ("compile_engine", "export_surrogate", "export_target", "parity"),
+    "inspection.job": ("inspect",),
     "report.results": ("Report", "load_report"),
 }
 
@@ -38,6 +40,7 @@ __all__ = [
     "evaluate",
     "export_surrogate",
     "export_target",
+    "inspect",
     "load_report",
     "parity",
     "score",

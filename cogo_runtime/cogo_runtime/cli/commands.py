@@ -11,6 +11,7 @@ from typer import Argument, Option
 from cogo_engine.errors import CogoError
 from cogo_runtime.cli import compiling
 from cogo_runtime.cli.analyze import analyze
+from cogo_runtime.cli.inspect import inspect
 from cogo_runtime.cli.run import run
 from cogo_runtime.cli.shared import (
     TARGET_HELP,
@@ -176,6 +177,7 @@ def bundle(
 app.add_typer(compiling.export, name="export")
 app.command("compile")(compiling.compile_file)
 app.command()(compiling.parity)
+app.command()(inspect)
 app.command()(analyze)
 
 
