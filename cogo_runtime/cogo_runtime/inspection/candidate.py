@@ -9,6 +9,8 @@ from cogo_runtime.inspection.conventions import Convention
 
 Size = tuple[int, int]
 
+_RELATED = 0.15  # of the input's range: ImageNet's, CLIP's and CIFAR's statistics are this close
+
 
 @dataclass(frozen=True)
 class Feed:
@@ -21,6 +23,9 @@ class Feed:
     crop: float = 1.0
     is_inverted: bool = False
     """No .toml can say this, so it only ever explains a failure."""
+
+    def resizes(self, size: Size) -> bool:
+        return size != self.size or self.crop != 1
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -60,6 +65,15 @@ class Candidate:
     def share(self) -> float:
         inversion = 0.01 if self.feed.is_inverted else 1
         return self.feed.convention.share * self.reading.share * inversion
+
+    @property
+    def wiring(self) -> tuple[Reading, Layout, bool]:
+        """All but its convention and its resizing."""
+        return self.reading, self.feed.layout, self.feed.is_inverted
+
+    def is_related(self, other: "Candidate") -> bool:
+        ours, theirs = self.feed.convention, other.feed.convention
+        return self.wiring == other.wiring and ours.resembles(theirs, _RELATED)
 
     def settings(self) -> dict[str, Any]:
         """Keys of a model's .toml."""

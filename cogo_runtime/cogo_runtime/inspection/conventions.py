@@ -9,6 +9,7 @@ from cogo_engine.preprocessing import Channels
 
 # Of the input's range. A model's own taste in contrast outweighs so small a difference.
 _ALIKE = 0.02
+_SMALL_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,10 @@ class Convention:
     std: tuple[float, ...]
     pixel_range: float = 1
     share: float = 1
-    """How often we expect it, against the commonest. It decides only where the images do not."""
+    """How often we expect it, against ImageNet's. It decides only where the images do not."""
     channels: Channels = "rgb"
+    is_fitted: bool = False
+    """Measured on the user's images."""
     alike: tuple[str, ...] = field(default=(), compare=False)
     """Conventions whose inputs are nearly this one's, and which are therefore not run."""
 
@@ -32,9 +35,9 @@ class Convention:
         pixels = np.array([[0], [self.pixel_range]])
         return (pixels - np.array(self.mean)) / np.array(self.std)
 
-    def resembles(self, other: "Convention") -> bool:
+    def resembles(self, other: "Convention", within: float = _ALIKE) -> bool:
         black, white = self.ends
-        is_close = np.abs(self.ends - other.ends) <= _ALIKE * (white - black)
+        is_close = np.abs(self.ends - other.ends) <= within * (white - black)
         return self.channels == other.channels and bool(is_close.all())
 
 
@@ -60,16 +63,15 @@ _USUAL = (
     Convention("x - 127.5", (127.5,), (1,), 255, 0.02),
     Convention("x - 128", (128,), (1,), 255),
 )  # fmt: skip
-_FOR_SMALL_COLOUR = (
-    Convention("CIFAR-10", (0.4914, 0.4822, 0.4465), (0.247, 0.2435, 0.2616), share=0.7),
-    Convention("CIFAR-10, std 0.2", (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.201), share=0.7),
+_CIFAR = (
+    Convention("CIFAR-10", (0.4914, 0.4822, 0.4465), (0.247, 0.2435, 0.2616), share=1.2),
+    Convention("CIFAR-10, std 0.2", (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.201), share=1.5),
     Convention("CIFAR-100", (0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762), share=0.3),
 )
 _FOR_SMALL = (
     Convention("MNIST", (0.1307,), (0.3081,), share=0.5),
     Convention("Fashion-MNIST", (0.286,), (0.353,), share=0.05),
 )
-_OWN_SHARE = 0.01
 
 
 def raw_conventions(channels: int) -> list[Convention]:
@@ -77,11 +79,15 @@ def raw_conventions(channels: int) -> list[Convention]:
     return list(_in_each_order(RAW, channels))
 
 
-def float_conventions(channels: int, is_small: bool, pixels: np.ndarray) -> list[Convention]:
+def is_small(size: tuple[int, int]) -> bool:
+    return max(size) <= _SMALL_SIDE
+
+
+def float_conventions(channels: int, size: tuple[int, int], pixels: np.ndarray) -> list[Convention]:
     """`pixels` are the user's images, uint8 NCHW."""
     listed = [*_USUAL]
-    if is_small:
-        listed += [*_FOR_SMALL, *(_FOR_SMALL_COLOUR if channels == 3 else ())]
+    listed += _FOR_SMALL if is_small(size) else ()
+    listed += _CIFAR if (channels, *size) == (3, 32, 32) else ()
     kept: list[Convention] = []
     for convention in (*listed, *_of_the_images(pixels)):
         for each in _in_each_order(convention, channels):
@@ -110,11 +116,12 @@ def neighbours(convention: Convention) -> list[Convention]:
 
 
 def _of_the_images(pixels: np.ndarray) -> Iterator[Convention]:
-    planes = [pixels[:, channel] for channel in range(3)]
+    step = max(1, min(pixels.shape[2:]) // 64)
+    planes = [pixels[:, channel, ::step, ::step] for channel in range(3)]
     mean = np.array([plane.mean() for plane in planes]) / 255
     std = np.array([plane.std(dtype=np.float32) for plane in planes]) / 255
     if std.min() > 0.001:
-        yield Convention("the images' own", _rounded(mean), _rounded(std), share=_OWN_SHARE)
+        yield Convention("the images' own", _rounded(mean), _rounded(std), is_fitted=True)
 
 
 def _in_each_order(convention: Convention, channels: int) -> Iterator[Convention]:

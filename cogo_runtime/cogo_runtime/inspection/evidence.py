@@ -14,6 +14,8 @@ CLEAR = 3.09
 # Keeps a tiny but steady difference, such as rounding's, from counting as a clear one.
 _SMALLEST_ERROR = 0.004
 _SURE = 0.9
+_NEAR_CHANCE = 0.1  # as in a run's preflight
+_LUCK = 1e-4  # for the best of dozens of candidates
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,10 @@ class Evidence:
         """The probability of as many right answers by chance."""
         return chance_of_at_most(self.images - self.right, self.images, 1 - self.chance)
 
+    @property
+    def beats_chance(self) -> bool:
+        return self.luck < _LUCK and self.above_chance >= _NEAR_CHANCE
+
     def merits(self, is_censored: bool) -> np.ndarray:
         return self.brier_gains if is_censored else self.margins
 
@@ -89,6 +95,16 @@ def accuracy_lead(first: Evidence, second: Evidence) -> float:
     if wins <= losses:
         return 0.0
     return float(-ndtri(max(chance_of_at_most(losses, wins + losses, 0.5), 1e-300)))
+
+
+def advantage(first: Evidence, second: Evidence) -> float:
+    """The lead in scores, unless one of the two has clearly more right answers."""
+    ahead = lead(first, second)
+    if (more := accuracy_lead(first, second)) > CLEAR:
+        return max(ahead, more)
+    if (fewer := accuracy_lead(second, first)) > CLEAR:
+        return min(ahead, -fewer)
+    return ahead
 
 
 def _margins(logits: np.ndarray, is_true: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cogo_runtime.inspection.candidate import Candidate
-from cogo_runtime.inspection.evidence import CLEAR, lead
+from cogo_runtime.inspection.evidence import CLEAR, advantage
 from cogo_runtime.inspection.search import Search
 from cogo_runtime.inspection.trials import Trials
 from cogo_runtime.report.statistics import wilson_interval
@@ -16,12 +16,12 @@ from cogo_runtime.report.wording import percent
 Verdict = Literal["chosen", "not ruled out", "worse"]
 
 _ENOUGH_IMAGES = 100
-_DOUBTFUL = 0.5  # of the way from chance to perfect
+_FEW_CLASSES = 20
 _NAMED_RIVALS = 6
 _LEGEND = (
-    "Behind: how far the chosen row's scores are ahead on the same images, in standard errors. "
-    f"From {CLEAR:.1f} on, that is significant at 0.001. Rows that fell behind early saw fewer "
-    "images."
+    "Behind: how far the chosen row is ahead on the same images, in standard errors. "
+    f"From {CLEAR:.1f} on, that is significant at 0.001. A row that fell clearly behind any other "
+    "saw no more images."
 )
 
 
@@ -92,7 +92,7 @@ def _ranking(trials: Trials, found: Search) -> list[Row]:
 
     def row(candidate: Candidate, verdict: Verdict, count: int) -> Row:
         evidence = trials.evidence(candidate, count)
-        behind = lead(trials.evidence(winner, count), evidence)
+        behind = advantage(trials.evidence(winner, count), evidence)
         name = candidate.described_beside(winner)
         return Row(name, verdict, count, evidence.right, round(behind, 2), candidate.settings())
 
@@ -111,8 +111,7 @@ def _ranking(trials: Trials, found: Search) -> list[Row]:
 
 def _is_worth_a_row(loser: Candidate, winner: Candidate) -> bool:
     """A wrong output, offset, layout or inversion is shown once, not with every convention."""
-    ours, theirs = ((x.reading, x.feed.layout, x.feed.is_inverted) for x in (loser, winner))
-    return ours == theirs or loser.feed.convention == winner.feed.convention
+    return loser.wiring == winner.wiring or loser.feed.convention == winner.feed.convention
 
 
 def _cells(row: Row) -> tuple[str, ...]:
@@ -132,11 +131,12 @@ def _contradictions(winner: Candidate, stated: Candidate | None) -> Iterator[str
 
 def _doubts(found: Search) -> Iterator[str]:
     evidence = found.evidence
-    if evidence.above_chance < _DOUBTFUL:
+    expected = 0.75 if found.outcome.winner.reading.classes <= _FEW_CLASSES else 0.5
+    if evidence.above_chance < expected:
         yield (
             f"The best convention has only {percent(evidence.right / evidence.images)}% right. "
-            "Unless the model is known to be that weak on such images, it is still fed wrongly, "
-            "and its rates will mean nothing."
+            "Unless the model is that weak, it is still fed wrongly or these images are unlike "
+            "its own, and then a wrong convention can do best."
         )
     if found.better_neighbour:
         convention = found.better_neighbour.feed.convention
@@ -154,7 +154,7 @@ def _open_questions(found: Search, stated: Candidate | None) -> Iterator[str]:
         return
     yield (
         f"These {found.evidence.images} images cannot tell {winner.feed.convention} from: "
-        f"{_listed(rivals, winner)}. The choice rests on which is more usual. Check it against "
+        f"{_listed(rivals, winner)}. How usual each is weighed in the choice. Check it against "
         "the code that feeds the model."
     )
     if any(each.feed.convention.channels != winner.feed.convention.channels for each in rivals):
@@ -175,10 +175,10 @@ def _notes(found: Search, stated: Candidate | None, trials: Trials) -> Iterator[
         yield f"Within 2% of the same input, and so not tried: {'; '.join(alike)}."
     if rivals := [each for each in found.outcome.unbeaten if _differs_in_geometry(each, winner)]:
         yield (
-            f"The images do not settle the resizing. As good: {_listed(rivals, winner)}. Set "
+            f"The images do not settle the resizing. Not ruled out: {_listed(rivals, winner)}. Set "
             "size, crop and interpolation as your pipeline has them."
         )
-    if trials.sample.pixels.shape[2:] == winner.feed.size and winner.feed.crop == 1:
+    if not winner.feed.resizes(trials.sample.size):
         yield "The images needed no resizing, so they say nothing of the filter."
     reading = winner.reading
     if reading.class_offset and reading.classes != 1000:
@@ -190,10 +190,7 @@ def _notes(found: Search, stated: Candidate | None, trials: Trials) -> Iterator[
 
 def _differs_in_geometry(rival: Candidate, winner: Candidate) -> bool:
     """And in nothing else."""
-    ours, theirs = (
-        (x.feed.convention, x.feed.layout, x.feed.is_inverted, x.reading) for x in (rival, winner)
-    )
-    return ours == theirs
+    return rival.wiring == winner.wiring and rival.feed.convention == winner.feed.convention
 
 
 def _listed(rivals: list[Candidate], winner: Candidate) -> str:

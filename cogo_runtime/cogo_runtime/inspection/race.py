@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from cogo_runtime.inspection.candidate import Candidate
-from cogo_runtime.inspection.evidence import CLEAR, Evidence, accuracy_lead, lead
+from cogo_runtime.inspection.evidence import CLEAR, Evidence, accuracy_lead, advantage, lead
 from cogo_runtime.inspection.trials import Trials
 
 _FIRST_IMAGES = 8
@@ -36,8 +36,8 @@ def race(trials: Trials, candidates: Iterable[Candidate]) -> Outcome:
         is_hopeless = count >= _FAIR_TRIAL and all(field[each].luck > 0.05 for each in behind)
         if len(behind) == 1 or is_hopeless:
             break
-    winner = min(behind, key=lambda each: behind[each] ** 2 / 2 - math.log(each.share))
-    unbeaten = [x for x in behind if x != winner and lead(field[winner], field[x]) < CLEAR]
+    winner = _likeliest(behind, list(images))
+    unbeaten = [x for x in behind if x != winner and advantage(field[winner], field[x]) < CLEAR]
     return Outcome(winner, images, unbeaten)
 
 
@@ -46,27 +46,43 @@ def challenge(trials: Trials, holder: Candidate, rivals: Iterable[Candidate]) ->
 
     Many models are a little surer of a zoomed or sharpened image than of the one they are given.
     """
-    images = dict.fromkeys(rivals, 0)
-    running, unbeaten, better = list(images), [], {}
+    images = {rival: 0 for rival in rivals if rival != holder}
+    running, better = list(images), {}
     for count in _rounds(trials.images):
-        held = trials.evidence(holder, count)
         for rival, evidence in _tried(trials, running, count).items():
-            images[rival], ahead = count, lead(evidence, held)
-            is_last = count == trials.images
-            if is_last and ahead > CLEAR and accuracy_lead(evidence, held) > _MORE_ACCURATE:
+            held = trials.evidence(holder, count)
+            ahead, more_right = advantage(evidence, held), accuracy_lead(evidence, held)
+            images[rival] = count
+            is_behind = ahead < (_PROMISING if count >= _FAIR_TRIAL else -_OUT)
+            if count == trials.images and ahead > CLEAR and more_right > _MORE_ACCURATE:
                 better[rival] = ahead
-            elif is_last or ahead < -_OUT or (count >= _FAIR_TRIAL and ahead < _PROMISING):
+            elif is_behind and more_right < _PROMISING:
                 running.remove(rival)
-                unbeaten += [rival] if ahead > -CLEAR else []
-        if not running:
-            break
-    images[holder] = count
-    if not better:
-        return Outcome(holder, images, unbeaten)
-    winner = max(better, key=better.__getitem__)
-    field = _tried(trials, better, count)
-    unbeaten = [x for x in better if x != winner and lead(field[winner], field[x]) < CLEAR]
+    winner = max(better, key=better.__getitem__, default=holder)
+    images[holder] = trials.images
+    unbeaten = [
+        each
+        for each, count in images.items()
+        if each != winner
+        and advantage(trials.evidence(winner, count), trials.evidence(each, count)) < CLEAR
+    ]
     return Outcome(winner, images, unbeaten)
+
+
+def _likeliest(behind: dict[Candidate, float], entrants: list[Candidate]) -> Candidate:
+    """The likeliest family of conventions, then its most usual member that is not clearly behind.
+
+    A model may like a little less contrast than it was trained with, so within a family a small
+    lead says nothing.
+    """
+
+    def surprise(candidate: Candidate) -> float:
+        share = max(each.share for each in entrants if each.is_related(candidate))
+        return behind[candidate] ** 2 / 2 - math.log(share)
+
+    best = min(behind, key=surprise)
+    family = [each for each in behind if each.is_related(best) and behind[each] < CLEAR]
+    return max(family, key=lambda each: (each.share, -behind[each]), default=best)
 
 
 def _rounds(images: int) -> Iterator[int]:
@@ -87,7 +103,7 @@ def _tried(
 
 
 def _gaps(field: dict[Candidate, Evidence]) -> dict[Candidate, float]:
-    """How far each is behind the leader. Scores never make up for clearly fewer right answers."""
+    """How far each is behind: in scores, less any lead in right answers, or in those answers."""
     most_right = max(field.values(), key=lambda each: each.right)
     able = {
         candidate: each
@@ -99,6 +115,8 @@ def _gaps(field: dict[Candidate, Evidence]) -> dict[Candidate, float]:
     is_censored = any(each.is_censored for each in contenders)
     leader = max(contenders, key=lambda each: each.merits(is_censored).mean())
     return {
-        candidate: max(lead(leader, each), accuracy_lead(leader, each))
+        candidate: max(
+            lead(leader, each) - accuracy_lead(each, leader), accuracy_lead(most_right, each)
+        )
         for candidate, each in able.items()
     }

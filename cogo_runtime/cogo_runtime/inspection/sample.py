@@ -28,6 +28,10 @@ class Sample:
     labels: dict[Reading, np.ndarray]
     """For each reading whose classes can hold them."""
 
+    @property
+    def size(self) -> Size:
+        return self.pixels.shape[2], self.pixels.shape[3]
+
 
 @dataclass(frozen=True)
 class _Model:

@@ -1,5 +1,6 @@
 """The order of the search: convention and classes first, then size, crop and filter."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, get_args
@@ -7,16 +8,13 @@ from typing import Any, get_args
 from cogo_engine.preprocessing import Interpolation
 from cogo_runtime.inspection import conventions
 from cogo_runtime.inspection.candidate import Candidate, Feed, Size
-from cogo_runtime.inspection.evidence import CLEAR, Evidence, lead
+from cogo_runtime.inspection.evidence import CLEAR, Evidence, advantage
 from cogo_runtime.inspection.race import Outcome, challenge, race
 from cogo_runtime.inspection.signature import Intake, Signature
 from cogo_runtime.inspection.trials import Trials
 
-_SMALL_SIDE = 64
 _USUAL_CROP = 0.875
 _STARTING_SIZES = 3
-_NEAR_CHANCE = 0.1  # as in a run's preflight
-_LUCK = 1e-4  # for the best of dozens of candidates
 
 
 @dataclass(frozen=True)
@@ -26,26 +24,22 @@ class Search:
     """The winner's, on all the images that it was tried on."""
     better_neighbour: Candidate | None = None
 
-    @property
-    def beats_chance(self) -> bool:
-        return self.evidence.luck < _LUCK and self.evidence.above_chance >= _NEAR_CHANCE
-
 
 def search(trials: Trials, signature: Signature, stated: Candidate | None) -> Search:
     """`stated` is what the file's metadata says, which holds unless it is clearly beaten."""
     if stated:
         rivals = [
-            _changed(each, crop=stated.feed.crop, interpolation=stated.feed.interpolation)
+            _resized_like(each, stated.feed)
             for each in _field(trials, signature, 0)
             if each.reading != stated.reading
             or not each.feed.convention.resembles(stated.feed.convention)
         ]
         outcome = challenge(trials, stated, rivals)
         verified = Search(outcome, trials.evidence(stated, trials.images))
-        if outcome.winner == stated and verified.beats_chance:
+        if outcome.winner == stated and verified.evidence.beats_chance:
             return verified
     found = _first_fit(trials, signature)
-    if not found.beats_chance:
+    if not found.evidence.beats_chance:
         return found
     outcome = _with_geometry(trials, signature, found.outcome)
     winner = outcome.winner
@@ -59,11 +53,19 @@ def _first_fit(trials: Trials, signature: Signature) -> Search:
     """A file of free size may answer nothing at the size that we try first."""
     attempts = []
     for place in range(min(_STARTING_SIZES, max(len(each.sizes) for each in signature.intakes))):
-        outcome = race(trials, _field(trials, signature, place))
+        outcome = _contest(trials, _field(trials, signature, place))
         attempts.append(Search(outcome, trials.evidence(outcome.winner, trials.images)))
-        if attempts[-1].beats_chance:
+        if attempts[-1].evidence.beats_chance:
             return attempts[-1]
     return max(attempts, key=lambda each: each.evidence.above_chance)
+
+
+def _contest(trials: Trials, field: list[Candidate]) -> Outcome:
+    """The images' own statistics can flatter any model, so they must win as a challenger."""
+    listed = race(trials, [each for each in field if not each.feed.convention.is_fitted])
+    fitted = challenge(trials, listed.winner, [x for x in field if x.feed.convention.is_fitted])
+    still_open = listed.unbeaten if fitted.winner == listed.winner else []
+    return Outcome(fitted.winner, listed.images | fitted.images, still_open + fitted.unbeaten)
 
 
 def _field(trials: Trials, signature: Signature, size_place: int) -> list[Candidate]:
@@ -78,40 +80,40 @@ def _field(trials: Trials, signature: Signature, size_place: int) -> list[Candid
 def _candidates(
     trials: Trials, signature: Signature, intake: Intake, size: Size
 ) -> list[Candidate]:
-    is_small = max(size) <= _SMALL_SIDE
     if signature.takes_raw_pixels:
         listed = conventions.raw_conventions(intake.channels)
     else:
-        listed = conventions.float_conventions(intake.channels, is_small, trials.sample.pixels)
-    inversions = (False, True) if is_small or intake.channels == 1 else (False,)
+        listed = conventions.float_conventions(intake.channels, size, trials.sample.pixels)
+    inversions = (False, True) if conventions.is_small(size) or intake.channels == 1 else (False,)
     return [
         Candidate(Feed(convention, intake.layout, size, is_inverted=is_inverted), reading)
         for is_inverted, convention, reading in product(inversions, listed, trials.sample.labels)
     ]
 
 
-def _with_geometry(trials: Trials, signature: Signature, outcome: Outcome) -> Outcome:
-    def vary(so_far: Outcome, key: str, values: Any) -> Outcome:
-        holder = so_far.winner
-        rivals = [_changed(holder, **{key: x}) for x in values if x != getattr(holder.feed, key)]
-        if not rivals:
-            return so_far
-        new = challenge(trials, holder, rivals)
-        images = so_far.images | new.images | {holder: trials.images}
-        return Outcome(new.winner, images, so_far.unbeaten + new.unbeaten)
-
-    first = outcome.winner.feed
-    intake = next(each for each in signature.intakes if each.layout == first.layout)
-    outcome = vary(outcome, "size", intake.sizes)
-    if (size := outcome.winner.feed.size) != first.size:
-        # At a wrong size, a wrong convention may have done best.
-        again = race(trials, _candidates(trials, signature, intake, size))
-        sizes = [each for each in outcome.unbeaten if each.feed.size != first.size]
-        outcome = Outcome(again.winner, again.images, again.unbeaten + sizes)
-    outcome = vary(outcome, "crop", [_USUAL_CROP])
-    if trials.sample.pixels.shape[2:] != size or outcome.winner.feed.crop != 1:
-        outcome = vary(outcome, "interpolation", get_args(Interpolation))
-    return outcome
+def _with_geometry(trials: Trials, signature: Signature, first: Outcome) -> Outcome:
+    """Each change reopens the race, since a wrong convention may have made up for it."""
+    intake = next(each for each in signature.intakes if each.layout == first.winner.feed.layout)
+    choices: dict[str, Sequence[Any]] = {
+        "size": intake.sizes,
+        "crop": [1.0, _USUAL_CROP],
+        "interpolation": get_args(Interpolation),
+    }
+    outcome, challenges = first, []
+    for key, values in choices.items():
+        holder = outcome.winner
+        if key == "interpolation" and not holder.feed.resizes(trials.sample.size):
+            continue
+        challenges.append(challenge(trials, holder, [_changed(holder, **{key: x}) for x in values]))
+        if (feed := challenges[-1].winner.feed) != holder.feed:
+            field = _candidates(trials, signature, intake, feed.size)
+            outcome = _contest(trials, [_resized_like(each, feed) for each in field])
+    images, unbeaten = dict(outcome.images), list(outcome.unbeaten)
+    for each in challenges:
+        if each.winner == outcome.winner:
+            images |= each.images
+            unbeaten += each.unbeaten
+    return Outcome(outcome.winner, images, unbeaten)
 
 
 def _better_neighbour(trials: Trials, winner: Candidate, evidence: Evidence) -> Candidate | None:
@@ -120,7 +122,7 @@ def _better_neighbour(trials: Trials, winner: Candidate, evidence: Evidence) -> 
     ]
     images = challenge(trials, winner, rivals).images
     leads = {
-        rival: lead(trials.evidence(rival, trials.images), evidence)
+        rival: advantage(trials.evidence(rival, trials.images), evidence)
         for rival in rivals
         if images[rival] == trials.images
     }
@@ -129,3 +131,7 @@ def _better_neighbour(trials: Trials, winner: Candidate, evidence: Evidence) -> 
 
 def _changed(candidate: Candidate, **changes: Any) -> Candidate:
     return replace(candidate, feed=replace(candidate.feed, **changes))
+
+
+def _resized_like(candidate: Candidate, feed: Feed) -> Candidate:
+    return _changed(candidate, crop=feed.crop, interpolation=feed.interpolation)

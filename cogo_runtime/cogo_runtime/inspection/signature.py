@@ -39,7 +39,8 @@ class Signature:
 def read_signature(session: Session, likely_sizes: list[Size]) -> Signature:
     inputs = [image_input(session.inputs, session.path, layout) for layout in _LAYOUTS]
     outputs = _score_outputs(session)
-    intakes, scores, failures = [], {}, []
+    intakes, failures = [], []
+    scores: dict[str, Tensor] = {}
     for image, channels in product(inputs, (3, 1)):
         if image.channels not in (None, channels):
             continue
