@@ -116,6 +116,17 @@ def test_a_crop_is_found_where_the_border_misleads(inspect):
     assert (findings.ranking[0].name, findings.settings["crop"]) == ("ImageNet, RGB", 0.875)
 
 
+def test_a_crop_that_mends_few_errors_is_only_named(inspect):
+    pixels, labels = colour_images(360)
+    inner = pixels[:24, 3:-3, 3:-3].copy()
+    pixels[:24] = np.where(inner[:, :1, :1] > 125, 0, 255)
+    pixels[:24, 3:-3, 3:-3] = inner
+    labels[-110:] = (labels[-110:] + 9) % 18
+    findings = inspect((pixels, labels), input_type=TensorProto.UINT8)
+    assert findings.settings["crop"] == 1
+    assert next(row for row in findings.ranking if "crop" in row.name).behind < -CLEAR
+
+
 def test_a_free_size_is_found(inspect):
     pixels, labels = colour_images(side=40)
     patch = pixels[:, 17:23, 17:23].copy()
@@ -126,7 +137,7 @@ def test_a_free_size_is_found(inspect):
 
 
 def test_an_unlisted_convention_is_not_passed_off_as_a_listed_one(inspect):
-    findings = inspect(mean=(127.5,), std=(510,))
+    findings = inspect(colour_images(216), mean=(127.5,), std=(510,))
     assert "not among those tried" in " ".join(findings.warnings)
     assert "accuracy" not in findings.settings
 

@@ -81,9 +81,12 @@ def summarise(
         lowest = wilson_interval(evidence.right, evidence.images)[0]
         if floor := math.floor((lowest - 0.02) * 20) / 20:
             settings["accuracy"] = floor
-    warnings = [*_contradictions(winner, stated), *doubts, *_open_questions(found, stated)]
-    notes = list(_notes(found, stated, trials))
     ranking = _ranking(trials, found)
+    if stated == winner:
+        warnings = [*doubts, *_ahead_of_metadata(ranking)]
+    else:
+        warnings = [*_contradictions(winner, stated), *doubts, *_open_questions(found)]
+    notes = list(_notes(found, stated, trials))
     return Findings(model, signature, settings, ranking, warnings, notes, trials.passes)
 
 
@@ -129,6 +132,14 @@ def _contradictions(winner: Candidate, stated: Candidate | None) -> Iterator[str
         )
 
 
+def _ahead_of_metadata(ranking: list[Row]) -> Iterator[str]:
+    if ahead := [row.name for row in ranking if row.behind < -CLEAR]:
+        yield (
+            f"Clearly ahead of the metadata, but not much more accurate: {'; '.join(ahead)}. "
+            "Check the settings of the model that it was exported from."
+        )
+
+
 def _doubts(found: Search) -> Iterator[str]:
     evidence = found.evidence
     expected = 0.75 if found.outcome.winner.reading.classes <= _FEW_CLASSES else 0.5
@@ -147,10 +158,10 @@ def _doubts(found: Search) -> Iterator[str]:
         )
 
 
-def _open_questions(found: Search, stated: Candidate | None) -> Iterator[str]:
+def _open_questions(found: Search) -> Iterator[str]:
     winner = found.outcome.winner
     rivals = [each for each in found.outcome.unbeaten if not _differs_in_geometry(each, winner)]
-    if not rivals or stated == winner:
+    if not rivals:
         return
     yield (
         f"These {found.evidence.images} images cannot tell {winner.feed.convention} from: "
@@ -169,7 +180,7 @@ def _notes(found: Search, stated: Candidate | None, trials: Trials) -> Iterator[
         f"right (95% interval {low} to {high}%). Compare that with the model's known accuracy."
     )
     if stated == winner:
-        yield "The file's metadata states this, and no other convention is clearly better."
+        yield "The file's metadata states this, and the images do not overturn it."
         return
     if alike := winner.feed.convention.alike:
         yield f"Within 2% of the same input, and so not tried: {'; '.join(alike)}."

@@ -84,7 +84,7 @@ def inspect(
     stated = _stated(spec, signature, list(sample.labels))
     log.info("Trying conventions on up to %d images", len(sample.pixels))
     # No total: it depends on how soon the rivals fall behind.
-    with progress_bar("Inspecting", 0, "pass", progress) as bar:
+    with progress_bar("Inspecting", 0, " passes", progress) as bar:
         batch = options.batch_size or _BATCH_SIZES[session.device.type]
         trials = Trials(session, sample, batch, bar.update)
         found = search(trials, signature, stated)

@@ -13,6 +13,7 @@ _FAIR_TRIAL = 64
 # Stricter than CLEAR, since every round is one more chance to drop the right candidate.
 _OUT = 3.72
 _MORE_ACCURATE = 2.33  # significant at 0.01
+_MENDED = 0.2  # of the holder's errors
 _PROMISING = 1.0
 
 
@@ -42,9 +43,9 @@ def race(trials: Trials, candidates: Iterable[Candidate]) -> Outcome:
 
 
 def challenge(trials: Trials, holder: Candidate, rivals: Iterable[Candidate]) -> Outcome:
-    """The holder stays unless a rival is clearly ahead and also has more right answers.
+    """The holder stays unless a rival is clearly ahead and also mends many of its errors.
 
-    Many models are a little surer of a zoomed or sharpened image than of the one they are given.
+    Many models do a little better on a zoomed or sharpened image than on the one they are given.
     """
     images = {rival: 0 for rival in rivals if rival != holder}
     running, better = list(images), {}
@@ -54,7 +55,7 @@ def challenge(trials: Trials, holder: Candidate, rivals: Iterable[Candidate]) ->
             ahead, more_right = advantage(evidence, held), accuracy_lead(evidence, held)
             images[rival] = count
             is_behind = ahead < (_PROMISING if count >= _FAIR_TRIAL else -_OUT)
-            if count == trials.images and ahead > CLEAR and more_right > _MORE_ACCURATE:
+            if count == trials.images and _displaces(evidence, held):
                 better[rival] = ahead
             elif is_behind and more_right < _PROMISING:
                 running.remove(rival)
@@ -67,6 +68,14 @@ def challenge(trials: Trials, holder: Candidate, rivals: Iterable[Candidate]) ->
         and advantage(trials.evidence(winner, count), trials.evidence(each, count)) < CLEAR
     ]
     return Outcome(winner, images, unbeaten)
+
+
+def _displaces(rival: Evidence, held: Evidence) -> bool:
+    return (
+        advantage(rival, held) > CLEAR
+        and accuracy_lead(rival, held) > _MORE_ACCURATE
+        and rival.right - held.right >= _MENDED * (held.images - held.right)
+    )
 
 
 def _likeliest(behind: dict[Candidate, float], entrants: list[Candidate]) -> Candidate:
