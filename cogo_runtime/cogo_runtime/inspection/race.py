@@ -123,6 +123,8 @@ def _gaps(field: dict[Candidate, Evidence]) -> dict[Candidate, float]:
     contenders = [each for each in able.values() if each.right >= most_right.right / 2]
     is_censored = any(each.is_censored for each in contenders)
     leader = max(contenders, key=lambda each: each.merits(is_censored).mean())
+    if not leader.is_censored:  # then it meets its like on margins, and must lead on those
+        leader = max((x for x in contenders if not x.is_censored), key=lambda x: x.margins.mean())
     return {
         candidate: max(
             lead(leader, each) - accuracy_lead(each, leader), accuracy_lead(most_right, each)
