@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cogo_runtime.attacks.presets import build_attack
     from cogo_runtime.auditing import gate
     from cogo_runtime.compiling import compile_engine, export_surrogate, export_target, parity
+    from cogo_runtime.inspection.job import inspect
     from cogo_runtime.report.results import Report, load_report
 
 _MODULES = {
@@ -24,6 +25,7 @@ _MODULES = {
     "attacks.presets": ("build_attack",),
     "auditing": ("gate",),
     "compiling": ("compile_engine", "export_surrogate", "export_target", "parity"),
+    "inspection.job": ("inspect",),
     "report.results": ("Report", "load_report"),
 }
 
@@ -44,6 +46,7 @@ __all__ = [
     "export_surrogate",
     "export_target",
     "gate",
+    "inspect",
     "load_report",
     "parity",
     "score",

@@ -13,6 +13,7 @@ from cogo_runtime.cli import compiling
 from cogo_runtime.cli.adapt import adapt
 from cogo_runtime.cli.analyze import analyze
 from cogo_runtime.cli.gate import gate
+from cogo_runtime.cli.inspect import inspect
 from cogo_runtime.cli.run import run
 from cogo_runtime.cli.shared import (
     TARGET_HELP,
@@ -179,6 +180,7 @@ def bundle(
 app.add_typer(compiling.export, name="export")
 app.command("compile")(compiling.compile_file)
 app.command()(compiling.parity)
+app.command()(inspect)
 app.command()(analyze)
 app.command()(adapt)
 
