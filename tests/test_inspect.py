@@ -251,3 +251,14 @@ def test_a_wrapped_mobilenet_is_recovered(python):
     options = "--data", data, "--limit", 32, "--only", "caffe"
     result = python(ROOT / "tools" / "check_inspect.py", model, *options)
     assert "caffe: recovered;" in result.out, result.out + result.err
+
+
+def test_the_file_cuts_oblong_images_as_the_inspection_did(tmp_path):
+    file = write_model(tmp_path / "model.onnx", **IMAGENET)
+    pixels, labels = colour_images()
+    for width, expected in ((0, None), (9, "shorter-side")):
+        wide = np.pad(pixels, ((0, 0), (0, 0), (width, width), (0, 0)))
+        np.savez(tmp_path / "wide.npz", images=wide, labels=labels)
+        findings = cogo_runtime.inspect(file, tmp_path / "wide.npz", tmp_path / f"{width}.toml")
+        assert findings.settings.get("resize") == expected
+        assert accuracy_as_a_target(tmp_path / f"{width}.toml", wide, labels) > 0.9

@@ -10,7 +10,7 @@ from cogo_runtime import CogoError
 from cogo_runtime.models.spec import resolve_spec
 from cogo_runtime.surrogate.loading import load_surrogate
 from support import CPU, make_images, normalise, save_checkpoint, tiny_vit
-from tints import write_tint_target, write_tints
+from tints import TintModel, write_tint_target, write_tints
 from tiny_transformers import save_transformers
 
 IMAGES = make_images(4)
@@ -118,3 +118,13 @@ def test_a_grey_surrogate_spends_the_whole_budget_on_brightness(tmp_path, method
     found = cogo_runtime.attack(grey, None, tmp_path / "s.toml", method)
     assert (found == found[:, :1]).all()
     assert (found != grey).float().mean() > 0.5
+
+
+def test_folders_that_number_all_of_a_few_classes_are_labels(tmp_path):
+    data = write_tints(tmp_path / "data", 6)
+    (data / "labels.csv").unlink()
+    for path in sorted(data.iterdir()):
+        (folder := data / str(int(path.stem) % 3)).mkdir(exist_ok=True)
+        path.rename(folder / path.name)
+    report = cogo_runtime.evaluate(data, TintModel(), "noise", write_tint_target(tmp_path))
+    assert [(cell.reference, cell.clean_correct) for cell in report.cells] == [("labels", 6)]

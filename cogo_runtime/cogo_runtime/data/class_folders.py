@@ -22,6 +22,11 @@ def folder_labels(
         numbers = [whole_number(name) for (name,) in named.values()]
         if not all(number is not None and number <= classes.count for number in numbers):
             return None
+        # Up to ten, sorting them as text, as torchvision does, gives the same order.
+        if set(numbers) == set(range(classes.count)) and classes.count <= 10:
+            by_folder = dict(zip(named, numbers, strict=True))
+            found = (by_folder[folder_of(source.names[position])] for position in positions)
+            return GivenClasses(source.origin, [number or 0 for number in found])
 
     for folder in sorted({folder_of(source.names[position]) for position in positions}):
         if not named[folder]:

@@ -97,7 +97,7 @@ def read_class_names(path: Path) -> list[str]:
     with open_text(path) as lines:
         names = list(filter(None, map(str.strip, lines)))
     if not names:
-        raise CogoError(f"{path}: it is empty. List the surrogate's classes, one to a line.")
+        raise CogoError(f"{path}: it is empty. List the model's classes, one to a line.")
     return names
 
 

@@ -92,11 +92,13 @@ class FoundImages:
 
     def common_size(self) -> tuple[int, int] | None:
         """Height and width, if all images have the same."""
+        return sizes.pop() if len(sizes := self.sizes()) == 1 else None
+
+    def sizes(self) -> set[tuple[int, int]]:
         inspected: list[Inspection] = list(self._readable.values())
         if unparsed := [position for position, each in self._readable.items() if not each.size]:
             inspected += inspect_images(self._source, unparsed)[0].values()
-        sizes = {each.size for each in inspected if each.size}
-        return sizes.pop() if len(sizes) == 1 else None
+        return {each.size for each in inspected if each.size}
 
     def mean_pixels(self, most: int) -> int:
         """Of the images whose headers were read. Refuses one that has over `most`."""

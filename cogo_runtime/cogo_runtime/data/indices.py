@@ -67,7 +67,7 @@ class _Reader:
                 "--no-labels."
             )
         if not 0 <= number - base < count:
-            remedy = "Correct it, or choose a surrogate with the data's classes."
+            remedy = "Correct it, or choose a model with the data's classes."
             if number in (0, count):
                 remedy = f"If yours count from {1 - base}, give --label-base {1 - base}."
             raise _UnclearError(

@@ -75,6 +75,8 @@ def summarise(
     settings = winner.settings()
     if takes_raw_pixels:
         settings = {k: v for k, v in settings.items() if k not in ("pixel_range", "mean", "std")}
+    if trials.sample.is_trimmed and stated != winner:
+        settings["resize"] = "shorter-side"
     doubts = list(_doubts(found))
     if evidence.images >= _ENOUGH_IMAGES and not doubts:
         # Well below what was seen, since a run stops at this figure and may take other images.
@@ -188,6 +190,11 @@ def _notes(found: Search, stated: Candidate | None, trials: Trials) -> Iterator[
         yield (
             f"The images do not settle the resizing. Not ruled out: {_listed(rivals, winner)}. Set "
             "size, crop and interpolation as your pipeline has them."
+        )
+    if trials.sample.is_trimmed:
+        yield (
+            "Images of other proportions than the input's lost their ends. If your pipeline "
+            "stretches them instead, set resize = 'stretch'."
         )
     if not winner.feed.resizes(trials.sample.size):
         yield "The images needed no resizing, so they say nothing of the filter."

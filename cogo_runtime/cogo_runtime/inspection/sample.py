@@ -27,6 +27,8 @@ class Sample:
     pixels: np.ndarray
     labels: dict[Reading, np.ndarray]
     """For each reading whose classes can hold them."""
+    is_trimmed: bool
+    """Whether some images had other proportions, and lost their ends."""
 
     @property
     def size(self) -> Size:
@@ -61,9 +63,11 @@ def take_sample(
         )
     places = np.random.default_rng(0).permutation(len(images.names))[:MOST_IMAGES]
     # Read in the data's order, which an archive serves much faster.
-    pixels = images.take(sorted(places)).load(slice(None), _clean_size(found, size))
+    height, width = _clean_size(found, size)
+    pixels = images.take(sorted(places)).load(slice(None), (height, width))
+    is_trimmed = any(rows * width != columns * height for rows, columns in found.sizes())
     labels = {reading: np.array(each.labels)[places] for reading, each in labelled.items()}
-    return Sample(pixels[places.argsort().argsort()], labels)
+    return Sample(pixels[places.argsort().argsort()], labels, is_trimmed)
 
 
 def _clean_size(found: FoundImages, size: Size) -> Size:

@@ -103,7 +103,8 @@ def _preprocessing(spec: ModelSpec, graph_input: ImageInput) -> Preprocessing:
         path = Path(spec.model)
         raise CogoError(
             f"{spec.name}: the file does not say how its input is normalised, and a guess "
-            f"would give wrong rates. State it in a file such as {path.with_suffix('.toml')}:\n"
+            "would give wrong rates. Have 'cogo inspect' find it, or state it in a file such as "
+            f"{path.with_suffix('.toml')}:\n"
             f"  model = '{path.name}'\n"
             "  mean = [0.485, 0.456, 0.406]  # the model's own, for pixels in 0-1\n"
             "  std = [0.229, 0.224, 0.225]"

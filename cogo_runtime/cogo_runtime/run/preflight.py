@@ -69,6 +69,7 @@ def check_target_answers(
     cause = "Check its mean, std, pixel_range and channels, and the order of its classes"
     name = f"Target {target.name}"
     if isinstance(model, ModelSpec) and model.is_graph:
+        cause += ", or have 'cogo inspect' find them"
         swapped = in_batches(_swapped(target), sample.pixels, batch, target.name)
         if (_lead(swapped, sample.labels) - _lead(scores, sample.labels)).nansum() > 0:
             _check_channels(target, take(_SECOND_SAMPLE_IMAGES), batch)
