@@ -68,5 +68,5 @@ def test_more_images_is_the_fewest_that_settle_it():
         return at_most(drop_bounds(0, 0, 100 * scale, 0.95), 0.02)
 
     # With no image changed, the bound is 1 - 0.05 ** (1 / images), which passes 0.02 at 149.
-    assert more_images(verdict_at, 100) == 49
+    assert more_images(verdict_at, 100) == 50
     assert more_images(lambda k: at_least(share_bounds(50 * k, 100 * k, 0.95), 0.5), 100) is None

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from cogo_engine.errors import CogoError, brief
+from cogo_engine.errors import CogoError
 from cogo_runtime.audit.controls import clean_control
 from cogo_runtime.audit.evidence import Evidence, read_evidence
 from cogo_runtime.audit.result import FORMAT_VERSION, RECORD_FILE, GateResult, Role
@@ -39,9 +39,7 @@ def _gated(root: Path, manifest: Manifest) -> tuple[str, list[tuple[Role, Advers
             result = GateResult.model_validate(values)
             return result.target, [(each.role, by_key[each.key]) for each in result.attacks]
     except (ValueError, KeyError, TypeError) as error:
-        raise CogoError(
-            f"{path} is damaged: {brief(error)}. Repeat the gate that made it."
-        ) from error
+        raise CogoError(f"{path} is damaged. Repeat the gate that made it.") from error
     raise CogoError(f"{path} is of a later format. Upgrade cogo-runtime.")
 
 

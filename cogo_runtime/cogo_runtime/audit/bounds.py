@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import betainc, betaincinv
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
 _MOST_IMAGES = 2_000_000
+_STEPS = 10**7
 _QUANTILES = (np.arange(1000) + 0.5) / 1000
 
 
@@ -44,15 +44,16 @@ def _highest_drop(lost: float, gained: float, images: float, confidence: float) 
     tilts = 2 * betaincinv(lost + 1, gained, _QUANTILES) - 1 if gained else np.ones(1)
     rising, falling = tilts[tilts > 0], tilts[tilts <= 0]
 
-    def shortfall(drop: float) -> float:
-        """The confidence that the true drop is at most this, less that which is wanted."""
+    def confidence_at(steps: int) -> float:
+        """That the true drop is at most this."""
+        drop = steps / _STEPS
         shares = np.clip(drop / rising, 0, 1)
         below = betainc(changed + 1, images - changed, shares) if changed < images else shares == 1
         shares = np.clip(drop / np.minimum(falling, -1e-12), 0, 1)
         above = 1 - betainc(changed, images - changed + 1, shares)
-        return float(np.sum(below) + np.sum(above)) / len(tilts) - confidence
+        return float(np.sum(below) + np.sum(above)) / len(tilts)
 
-    return float(brentq(shortfall, -1, 1, xtol=1e-9))
+    return bisect_left(range(-_STEPS, _STEPS), confidence, key=confidence_at) / _STEPS - 1
 
 
 def at_least(bounds: Bounds, floor: float) -> Verdict:
@@ -73,6 +74,6 @@ def more_images(verdict_at: Callable[[float], Verdict], images: int) -> int | No
     if not is_settled(totals[-1]):
         return None
     more = bisect_left(totals, True, key=is_settled)
-    # Two significant figures, rounded up, as the estimate is no better than that.
-    unit = 10 ** max(0, len(str(more)) - 2)
+    # Rounded up to tens and to two figures, as the estimate is no better than that.
+    unit = 10 ** max(1, len(str(more)) - 2)
     return math.ceil(more / unit) * unit

@@ -1,5 +1,6 @@
 """A gate's result in words and tables, for the terminal, Markdown and the page."""
 
+import math
 from collections.abc import Iterator
 
 from cogo_runtime.audit.result import Criterion, GateResult
@@ -38,7 +39,9 @@ def criterion_name(criterion: Criterion) -> str:
 def criterion_finding(criterion: Criterion, confidence: float) -> str:
     bounds = criterion.bounds
     unit = "%" if criterion.kind == "floor" else " points"
-    value, low, high = (percent(each) + unit for each in (bounds.value, bounds.low, bounds.high))
+    # Rounded outwards, or a bound just past its limit would seem to meet it.
+    outer = math.floor(1000 * bounds.low) / 1000, math.ceil(1000 * bounds.high) / 1000
+    value, low, high = (percent(each) + unit for each in (bounds.value, *outer))
     finding = f"It is {value}: at least {low} and at most {high}, each {100 * confidence:g}% sure."
     if criterion.verdict != "inconclusive":
         return finding

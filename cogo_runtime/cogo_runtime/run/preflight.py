@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cogo_engine.errors import CogoError
-from cogo_engine.target import Target
+from cogo_engine.target import ModelTarget, Target
 from cogo_runtime.data.batches import map_by_size
 from cogo_runtime.data.sampling import chance_of_at_most
 from cogo_runtime.models.spec import ModelSpec
@@ -68,7 +68,8 @@ def check_target_answers(
     }
     cause = "Check its mean, std, pixel_range and channels, and the order of its classes"
     name = f"Target {target.name}"
-    if isinstance(model, ModelSpec) and model.is_graph:
+    is_our_export = isinstance(target, ModelTarget) and target.unordered_hash is not None
+    if isinstance(model, ModelSpec) and model.is_graph and (model.channels or not is_our_export):
         cause += ", or have 'cogo inspect' find them"
         swapped = in_batches(_swapped(target), sample.pixels, batch, target.name)
         if (_lead(swapped, sample.labels) - _lead(scores, sample.labels)).nansum() > 0:
