@@ -13,7 +13,7 @@ import cogo_runtime
 from cogo_runtime import CogoError
 from cogo_runtime.audit.baseline import read_baseline
 from support import ROOT, save_checkpoint, stored_files
-from tints import TintModel, is_strong, trained_vit, write_tint_target, write_tints
+from tints import TintModel, is_strong, tinted, trained_vit, write_tint_target, write_tints
 
 IMAGES, ROBUST = 60, 24
 
@@ -119,6 +119,22 @@ def test_an_attack_that_works_only_at_home_never_passes(gate):
     worked, tried = result.attacks[-1].own_success
     assert worked == tried > 0
     assert (result.verdict, broken(result)) == ("inconclusive", ["better than noise"])
+
+
+def test_a_small_lead_over_noise_counts_only_for_a_direct_attack(gate, tmp_path):
+    def sturdy(images):
+        """Attacks fool it only on the first few weak images."""
+        levels = images.float().mean((2, 3))
+        grain = images[:, 0].float() - levels[:, :1, None]
+        matches = torch.einsum("nhw,khw->nk", grain, grains).argmax(1)
+        return torch.where(matches[:, None] < 12, levels, torch.eye(3)[matches % 3])
+
+    grains = torch.stack([torch.tensor(tinted(0, 0, n)[..., 0] - 110.0).float() for n in range(90)])
+    options = {"target": sturdy, "data": write_tints(tmp_path / "many", 90)}
+    result = gate(**options)
+    assert (result.attacks[-1].fooled, broken(result)) == (6, ["better than noise"])
+    assert "under transfer attacks alone" in " ".join(str(result).split())
+    assert gate(float_model=TintModel(), **options)
 
 
 def test_a_weak_attack_can_still_fail_a_model(gate, tmp_path):

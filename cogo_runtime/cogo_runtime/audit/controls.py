@@ -18,6 +18,8 @@ from cogo_runtime.surrogate.exported import AnySurrogate, ExportedSurrogate
 
 CLEAN = "clean accuracy"
 _LEVEL = 0.05
+_TRANSFER_LEAD = 0.1
+"""Of the images that the target has right. A surrogate unlike it still wins a few over noise."""
 _FEATURE_LEAD = 2
 """How many times further than noise an attack must move an image's features."""
 
@@ -84,24 +86,28 @@ def own_surrogate_controls(evidence: Evidence) -> list[Control]:
 
 
 def noise_control(evidence: Evidence) -> Control:
-    """The best attack must beat noise on the target, by a sign test that allows for the choice."""
+    """Some attack must beat noise on the target, by a sign test that allows for the choice."""
     (noise,) = (evidence.fooled(a) for a in evidence.attempts if a.role == "noise")
     attacks = {a.images.key: a for a in evidence.attempts if a.role != "noise"}.values()
 
-    def chance(attempt: Attempt) -> float:
+    def standing(attempt: Attempt) -> tuple[bool, int]:
         fooled = evidence.fooled(attempt)
         wins, losses = int((fooled & ~noise).sum()), int((noise & ~fooled).sum())
-        return chance_of_at_most(losses, wins + losses, 0.5) if wins else 1
+        least = _TRANSFER_LEAD * evidence.clean_correct.sum() if attempt.role == "transfer" else 0
+        is_clear = wins > 0 and chance_of_at_most(losses, wins + losses, 0.5) < _LEVEL / len(
+            attacks
+        )
+        return bool(is_clear and wins - losses >= least), wins - losses
 
-    best = min(attacks, key=chance)
-    held = chance(best) * len(attacks) < _LEVEL
+    best = max(attacks, key=standing)
+    held = standing(best)[0]
     finding = (
         f"{best.images.attack} fools it on {evidence.fooled(best).sum()} images, and random noise "
         f"of the same size on {noise.sum()}."
     )
     if not held:
         finding += (
-            " That is no clear lead, so the attacks may just be weak. Add --float-model, "
+            " That is too small a lead, so the attacks may just be weak. Add --float-model, "
             "--attack square, a surrogate from 'cogo adapt', or more images."
         )
     return Control(name="better than noise", held=held, finding=finding)

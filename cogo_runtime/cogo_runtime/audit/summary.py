@@ -21,9 +21,11 @@ _LISTED = 10
 
 def headline(result: GateResult) -> str:
     before = result.baseline_robust
+    is_transfer = all(each.role in ("noise", "transfer") for each in result.attacks)
     return (
         f"{result.verdict.upper()}: {result.target} withstands {result.robust} of {result.images} "
         f"images ({percent(result.robust / result.images)}%) at eps {result.eps_levels}/255"
+        + " under transfer attacks alone" * is_transfer
         + ("." if before is None else f"; the baseline {result.baseline} withstands {before}.")
     )
 
