@@ -34,6 +34,12 @@ def made_current(device: torch.device) -> AbstractContextManager[object]:
     return torch.cuda.device(device if device.type == "cuda" else -1)
 
 
+def has_onednn(device: torch.device) -> bool:
+    """With its x86 kernels."""
+    is_built = device.type == "cpu" and torch.backends.mkldnn.is_available()
+    return is_built and torch.cpu._is_avx2_supported()
+
+
 def has_native_bf16(device: torch.device) -> bool:
     """Emulated bf16 works everywhere but is slower than fp32."""
     if device.type == "cuda":

@@ -87,7 +87,7 @@ def run(
     device: Device = None,
     precision: Annotated[
         str | None,
-        Option(metavar="NAME", help="The surrogate's: auto (default), fp32, bf16 or fp16."),
+        Option(metavar="NAME", help="The surrogate's: auto (default), fp32, bf16, fp16 or int8."),
     ] = None,
     backend: Backend = None,
     batch_size: BatchSize = None,

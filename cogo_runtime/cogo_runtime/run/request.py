@@ -104,6 +104,10 @@ def _lineup(options: RunOptions, has_surrogates: bool, has_sweep: bool) -> Lineu
         raise CogoError(
             f"{experiment.name} fixes its attacks' parameters. Remove --sweep; --attack adds rows."
         )
+    if options.precision == "int8":
+        raise CogoError(
+            f"{experiment.name} is in floating point, like the paper. Remove --precision."
+        )
     if options.is_targeted:
         raise CogoError(
             f"{experiment.name} is untargeted, like the paper. Remove --targeted and "

@@ -8,6 +8,9 @@ from timm.models.deit import VisionTransformerDistilled
 from timm.models.vision_transformer import Attention, Block, VisionTransformer
 from torch import Tensor, nn
 
+from cogo_engine.devices import has_onednn
+from cogo_runtime.surrogate.quantised import QuantisedLinear
+
 # oneDNN chooses a weight layout for an expected number of rows; any other number still works.
 _TYPICAL_ROWS = 2048
 
@@ -21,7 +24,7 @@ def tune(
     """
     _trim_last_block(model)
     replace_layers(model, _is_patch_convolution, PatchProjection)
-    if device.type == "cpu" and not portable and _onednn_supports(dtype):
+    if has_onednn(device) and not portable and _onednn_supports(dtype):
         replace_layers(
             model, lambda layer: type(layer) is nn.Linear, lambda x: PackedLinear(x, dtype)
         )
@@ -31,14 +34,24 @@ def tune(
             layer.fused_attn = fused  # type: ignore[assignment]
 
 
+def quantise(model: nn.Module, dtype: torch.dtype, head: str | None) -> bool:
+    """Before `tune`, so that the patch projection, next to the image's gradient, stays exact.
+
+    Returns whether there was a layer to change.
+    """
+    kept = head and model.get_submodule(head)
+    replace_layers(
+        model, lambda x: type(x) is nn.Linear and x is not kept, lambda x: QuantisedLinear(x, dtype)
+    )
+    return any(isinstance(layer, QuantisedLinear) for layer in model.modules())
+
+
 def _fused_attention_is_faster(device: torch.device, dtype: torch.dtype) -> bool:
     # PyTorch's fused bf16 CPU kernel takes two to three times as long as plain products.
     return device.type != "cpu" or dtype != torch.bfloat16
 
 
 def _onednn_supports(dtype: torch.dtype) -> bool:
-    if not torch.backends.mkldnn.is_available() or not torch.cpu._is_avx2_supported():
-        return False
     if dtype == torch.bfloat16:
         return torch.ops.mkldnn._is_mkldnn_bf16_supported()
     return dtype == torch.float32

@@ -16,7 +16,8 @@ from cogo_runtime.models.classifier import Classifier
 from cogo_runtime.models.head import head_layer
 from cogo_runtime.surrogate.architectures import find_sites
 from cogo_runtime.surrogate.huggingface import HuggingFaceAttention, is_huggingface_attention
-from cogo_runtime.surrogate.kernels import HeadTokensBlock, replace_layers, tune
+from cogo_runtime.surrogate.kernels import HeadTokensBlock, quantise, replace_layers, tune
+from cogo_runtime.surrogate.precision import float_type
 from cogo_runtime.surrogate.sites import BeforeSoftmax, Site, SiteKind
 
 Tap = Callable[[Tensor], Tensor]
@@ -37,6 +38,7 @@ class Member:
     ) -> None:
         self.name, self.size = classifier.name, classifier.preprocessing.size
         self._preprocessing = classifier.preprocessing
+        is_int8, dtype = dtype == torch.int8, float_type(dtype, device)
         self._device, self._dtype, self._tap_at = device, dtype, tap_at
         self._wide_dtype = torch.promote_types(dtype, torch.float32)
         self._mean, self._std = (
@@ -52,6 +54,11 @@ class Member:
         replace_layers(self._module, is_huggingface_attention, HuggingFaceAttention)
         sites, self._unknown_attention = find_sites(self._module)
         self.sites = [replace(site, member=index) for site in sites]
+        if is_int8 and not quantise(self._module, dtype, self._head):
+            raise CogoError(
+                f"{self.name} has no linear layer before its head, so int8 would change nothing. "
+                "Use --precision auto."
+            )
         tune(self._module, device, dtype, portable)
         self._trimmed = {
             site: block

@@ -1,0 +1,100 @@
+"""int8 surrogate arithmetic."""
+
+import pytest
+import timm
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+import cogo_runtime as cogo
+from cogo_engine.devices import has_onednn
+from cogo_runtime.attacks.losses import cross_entropy
+from cogo_runtime.surrogate.quantised import QuantisedLinear, quantise_rows
+from support import CPU, make_images, make_surrogate, relative_error, tiny_vit
+
+pytestmark = pytest.mark.skipif(not has_onednn(CPU), reason="not an x86 CPU with AVX2")
+
+
+def literal_product(inputs, weight):
+    def rounded(values, limit):
+        unit = values.abs().amax(-1, keepdim=True) / limit
+        return (values / unit).round().double() * unit
+
+    return rounded(inputs, 126) @ rounded(weight, 63).T
+
+
+def layers(inputs, outputs, seed=0, dtype=torch.float32):
+    torch.manual_seed(seed)
+    linear = nn.Linear(inputs, outputs).requires_grad_(False)
+    return linear, QuantisedLinear(linear, dtype)
+
+
+@given(st.integers(1, 300), st.integers(1, 70), st.integers(1, 9), st.integers(0, 99))
+def test_both_directions_are_the_products_of_rounded_rows(inputs, outputs, rows, seed):
+    linear, quantised = layers(inputs, outputs, seed)
+    scales = 10 ** torch.linspace(-12, 3, rows)[:, None]
+    values = (torch.randn(2, rows, inputs) * scales).requires_grad_()
+    pull = torch.randn(2, rows, outputs) * scales
+    result = quantised(values)
+    (gradient,) = torch.autograd.grad(result, values, pull)
+    expected = literal_product(values.detach(), linear.weight) + linear.bias
+    assert relative_error(result.detach(), expected) < 1e-5
+    assert relative_error(gradient / scales, literal_product(pull, linear.weight.T) / scales) < 1e-5
+
+
+def test_the_largest_numbers_do_not_overflow():
+    linear = nn.Linear(512, 32, bias=False).requires_grad_(False)
+    linear.weight.fill_(1)
+    assert QuantisedLinear(linear, torch.float32)(torch.ones(8, 512)).allclose(torch.tensor(512.0))
+
+
+def test_bf16_rounding_never_wraps_round():
+    values = torch.arange(1, 4000).bfloat16()[:, None]
+    assert quantise_rows(values, 126)[0].min() >= 125
+
+
+def test_a_zero_row_gives_zero_and_a_nan_stays_one():
+    _, quantised = layers(16, 8)
+    result = quantised.transpose(torch.tensor([[0.0] * 8, [float("nan")] * 8]), None)
+    assert (result[0] == 0).all()
+    assert result[1].isnan().all()
+
+
+def test_a_small_models_gradient_is_near_the_exact_one_but_not_it():
+    arguments = make_images(4) / 255, torch.arange(4), cross_entropy, {}
+    exact, rounded = (
+        make_surrogate(tiny_vit(), dtype).gradient(*arguments).image
+        for dtype in (torch.float32, torch.int8)
+    )
+    assert 1e-3 < relative_error(rounded, exact) < 0.3
+
+
+@pytest.mark.parametrize("method", ["cogo:samples=2", "mim", "tgr", "att", "mim:loss=features"])
+def test_attacks_succeed_and_ignore_the_batch(method):
+    images, model = make_images(6), tiny_vit()
+    together, alone = (
+        cogo.attack(part, None, model, method, device="cpu", precision="int8")
+        for part in (images, images[2:3])
+    )
+    assert together[2:3].equal(alone)
+    exact = make_surrogate(model)
+    assert (exact.predict(together) != exact.predict(images)).sum() >= 3
+
+
+def test_a_run_records_it(data, surrogate_folder, target_folder):
+    report = cogo.evaluate(
+        data, surrogate_folder, "mim", target_folder, device="cpu", precision="int8"
+    )
+    assert [cell.precision for cell in report.cells] == ["int8"]
+
+
+def test_a_model_that_it_would_not_change_is_refused():
+    model = timm.create_model("test_resnet", num_classes=10)
+    with pytest.raises(cogo.CogoError, match="no linear layer before its head"):
+        cogo.attack(make_images(1), None, model, "mim", device="cpu", precision="int8")
+
+
+def test_the_papers_presets_refuse_it(data):
+    with pytest.raises(cogo.CogoError, match="floating point"):
+        cogo.evaluate(data, preset="paper-table3", precision="int8")
