@@ -49,6 +49,14 @@ def baseline(gate, tmp_path):
     return tmp_path / "baseline"
 
 
+class Distracted(TintModel):
+    """Right on clean images, but its gradient says nothing of the tint."""
+
+    def forward(self, images):
+        stripes = images[:, :, ::2] - images[:, :, 1::2]
+        return super().forward(images) + 100 * super().forward(stripes)
+
+
 def broken(result):
     return [control.name for control in result.controls if not control.held]
 
@@ -110,11 +118,6 @@ def test_a_weak_attack_never_passes(gate):
 
 
 def test_an_attack_that_works_only_at_home_never_passes(gate):
-    class Distracted(TintModel):
-        def forward(self, images):
-            stripes = images[:, :, ::2] - images[:, :, 1::2]
-            return super().forward(images) + 100 * super().forward(stripes)
-
     result = gate(surrogates=Distracted())
     worked, tried = result.attacks[-1].own_success
     assert worked == tried > 0
@@ -134,7 +137,7 @@ def test_a_small_lead_over_noise_counts_only_for_a_direct_attack(gate, tmp_path)
     result = gate(**options)
     assert (result.attacks[-1].fooled, broken(result)) == (6, ["better than noise"])
     assert "under transfer attacks alone" in " ".join(str(result).split())
-    assert gate(float_model=TintModel(), **options)
+    assert "better than noise" not in broken(gate(float_model=TintModel(), **options))
 
 
 def test_a_weak_attack_can_still_fail_a_model(gate, tmp_path):
@@ -164,6 +167,74 @@ def test_a_wrongly_fed_model_never_passes(gate, tmp_path):
     result = gate(target=swapped, min_robust=0.05, preflight=False)
     assert result.verdict == "inconclusive"
     assert "clean accuracy" in broken(result)
+
+
+def test_one_gate_without_the_preflight_does_not_excuse_the_next(gate, tmp_path):
+    options = {"target": write_tint_target(tmp_path, settings='channels = "bgr"')}
+    assert "switched off" in " ".join(gate(out=tmp_path / "out", preflight=False, **options).notes)
+    with pytest.raises(CogoError, match="--no-preflight"):
+        gate(out=tmp_path / "out", **options)
+
+
+def test_saturated_scores_never_pass_a_query_attack(gate):
+    def one_hot(images):
+        return torch.eye(3)[images.float().mean((2, 3)).argmax(1)]
+
+    result = gate(target=one_hot, attacks=["mim", "square:queries=20"])
+    assert broken(result) == ["square:queries=20 is guided by the scores"]
+    assert gate(attacks=["mim", "square:queries=20"])
+
+
+def test_another_float_model_than_the_targets_never_passes(gate):
+    assert broken(gate(float_model=Distracted())) == ["the white-box attack carries over"]
+
+
+def test_a_limit_that_leaves_out_classes_never_passes(gate, images, tmp_path):
+    for path in images.glob("*.png"):
+        (folder := tmp_path / "classes" / str(int(path.stem) % 3)).mkdir(
+            parents=True, exist_ok=True
+        )
+        shutil.copy(path, folder)
+    result = gate(data=tmp_path / "classes", limit=40)
+    assert broken(result) == ["a fair selection"]
+    assert "The images cover 2 of the target's 3 classes." in result.notes
+    assert gate(limit=40)
+
+
+def test_a_refused_gate_leaves_no_verdict_and_is_no_baseline(gate, baseline):
+    with pytest.raises(CogoError, match="or 60%"):
+        gate(min_robust=60, out=baseline)
+    assert {path.name for path in baseline.glob("[!.]*.*")} == {"run.json", "gate.previous.json"}
+    with pytest.raises(CogoError, match="did not finish"):
+        gate(baseline=baseline, max_drop=0.1)
+    (baseline / "gate.previous.json").rename(baseline / "gate.json")
+    with pytest.raises(CogoError, match="its own baseline"):
+        gate(baseline=baseline, max_drop=0.1, out=baseline)
+    assert gate(baseline=baseline, max_drop=0.1)
+
+
+def test_a_copy_of_a_baseline_is_not_taken_for_a_later_build(gate, baseline, tmp_path):
+    with pytest.raises(CogoError, match="seed"):
+        gate(baseline=baseline, max_drop=0.1, out=tmp_path / "next", seed=1)
+    with pytest.raises(CogoError, match="did not finish"):
+        gate(baseline=tmp_path / "next", max_drop=0.1)
+
+
+def test_a_run_serves_as_a_baseline_and_its_files_are_safe(gate, images, target, tmp_path):
+    run = tmp_path / "run"
+    cogo_runtime.evaluate(images, TintModel(), ["noise", "mim"], target, run)
+    assert gate(baseline=run, max_drop=0.1)
+    (run / "report.html").write_text("mine")
+    with pytest.raises(CogoError, match="not from a gate"):
+        gate(out=run)
+
+
+def test_a_build_with_another_crop_is_attacked_anew(gate, vit, tmp_path):
+    first = gate(surrogates=vit, out=tmp_path / "first")
+    write_tint_target(tmp_path / "build", settings="crop = 0.8")
+    second = gate(surrogates=vit, baseline=tmp_path / "first", max_drop=0.2)
+    assert second.attacks[-1].key != first.attacks[-1].key
+    assert second.passed
 
 
 def test_a_new_build_reuses_the_baselines_images(gate, baseline, tmp_path, attacked):

@@ -2,21 +2,22 @@
 
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.data import Dataset
 
-from cogo_runtime.api import Method, PathLike, Surrogates
+from cogo_runtime.api import Method, PathLike, Surrogates, Targets
+from cogo_runtime.audit.files import retire_verdict
 from cogo_runtime.audit.job import run_gate
 from cogo_runtime.audit.options import GateOptions
 from cogo_runtime.audit.result import GateResult
-from cogo_runtime.models.targets import TargetSource
 from cogo_runtime.surrogate.loading import SurrogateSource
 
 
 def gate(
-    target: TargetSource,
+    target: Targets,
     data: PathLike | Dataset[Any],
     surrogates: Surrogates | None = None,
     attacks: Method | Sequence[Method] | None = None,
@@ -28,7 +29,7 @@ def gate(
     confidence: float | str = 0.95,
     float_model: SurrogateSource | None = None,
     class_map: PathLike | None = None,
-    eps: float | str | None = None,
+    eps: float | str | Sequence[float | str] | None = None,
     resolution: str | int | tuple[int, int] = "own",
     labels: PathLike | None = None,
     label_base: int | None = None,
@@ -46,6 +47,8 @@ def gate(
     progress: bool = True,
 ) -> GateResult:
     """Does what `cogo gate` does. The result is true only if the gate passed."""
+    if out is not None and not (baseline and Path(baseline).resolve() == Path(out).resolve()):
+        retire_verdict(Path(out))
     with tempfile.TemporaryDirectory() as scratch, torch.inference_mode(False):
         options = GateOptions.from_options(
             {

@@ -75,7 +75,7 @@ def search_squares(
     active = np.flatnonzero((scores.argmax(1) == classes) != targeted)
     on_queries(len(clean) + (len(clean) - len(active)) * (attack.queries - 1))
     generators = ImageRandomness(images, seed, torch.device("cpu")).numpy_generators("square")
-    best, margins = clean.copy(), np.full(len(clean), np.inf)
+    best, leads = clean.copy(), np.full(len(clean), np.inf)
     channels = 1 if grey else 3
 
     # In NumPy, since PyTorch's threads would spin on the cores that the target needs.
@@ -92,11 +92,11 @@ def search_squares(
             else:
                 _repaint(trial, clean[index], side, levels, generators[index], channels)
         scores = ask(trials)
-        found = _margins(scores, classes[active]) * (-1 if targeted else 1)
+        found = class_leads(scores, classes[active]) * (-1 if targeted else 1)
         succeeded = (scores.argmax(1) == classes[active]) == targeted
         # Equal counts too, or quantised scores would hold the search on their first plateau.
-        kept = (found <= margins[active]) | succeeded
-        best[active[kept]], margins[active[kept]] = trials[kept], found[kept]
+        kept = (found <= leads[active]) | succeeded
+        best[active[kept]], leads[active[kept]] = trials[kept], found[kept]
         on_queries(len(active) + int(succeeded.sum()) * (attack.queries - 1 - query))
         active = active[~succeeded]
     return torch.from_numpy(best).to(images.device)
@@ -133,7 +133,7 @@ def _repaint(
     trial[window] = square
 
 
-def _margins(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def class_leads(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """The class's lead over its best rival. Probabilities saturate, so theirs is in logarithms."""
     are_probabilities = (scores.min(1) >= 0) & (np.abs(scores.sum(1) - 1) < 0.01)
     scores = np.where(are_probabilities[:, None], np.log(np.maximum(scores, 1e-45)), scores)

@@ -3,16 +3,17 @@
 import json
 import shutil
 import tempfile
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
 from cogo_engine.errors import CogoError
 from cogo_runtime.audit.controls import clean_control
 from cogo_runtime.audit.evidence import Evidence, read_evidence
-from cogo_runtime.audit.result import FORMAT_VERSION, RECORD_FILE, GateResult, Role
+from cogo_runtime.audit.result import FORMAT_VERSION, RECORD_FILE, RETIRED_FILE, GateResult, Role
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
 from cogo_runtime.run.store import RunStore
+
+_BORROWED = ".borrowed"
 
 
 def read_baseline(root: Path) -> Evidence:
@@ -45,6 +46,13 @@ def _gated(root: Path, manifest: Manifest) -> tuple[str, list[tuple[Role, Advers
 
 def _only(root: Path, manifest: Manifest) -> tuple[str, list[tuple[Role, AdversarialSet]]]:
     """A run from `cogo run` serves if there is no doubt which target is meant."""
+    if (root / RETIRED_FILE).exists():
+        raise CogoError(
+            f"The last gate in {root} did not finish. Repeat it, or to compare with the one before "
+            f"it, rename {RETIRED_FILE} to {RECORD_FILE}."
+        )
+    if (root / _BORROWED).exists():
+        raise CogoError(f"The gate in {root} did not finish. Repeat it, or name its baseline.")
     if len(manifest.targets) != 1:
         raise CogoError(
             f"{root} has no finished gate, and {len(manifest.targets)} targets. Run 'cogo gate' on "
@@ -64,6 +72,7 @@ def borrow_images(baseline: Path, out: Path) -> None:
     if store.has_manifest():
         return
     out.mkdir(parents=True, exist_ok=True)
+    (out / _BORROWED).touch()
     # Copied aside first, so that a kill leaves no half-written file in the run.
     with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
         for name in ("index", "images", "predictions"):
@@ -78,11 +87,12 @@ def check_same_attacks(
     baseline: Evidence, planned: Iterable[tuple[Role, str]], levels: int, root: Path
 ) -> None:
     """Fewer or weaker attacks than the baseline's would hide a drop."""
-    theirs = Counter((a.role, a.images.attack, a.images.levels) for a in baseline.attempts)
-    ours = Counter((role, attack, levels) for role, attack in planned)
+    theirs = {(a.role, a.images.attack, a.images.levels) for a in baseline.attempts}
+    ours = {(role, attack, levels) for role, attack in planned}
     if theirs != ours:
         only_theirs, only_ours = (
-            ", ".join(f"{attack} ({role}, eps {n}/255)" for role, attack, n in extra) or "nothing"
+            ", ".join(f"{attack} ({role}, eps {n}/255)" for role, attack, n in sorted(extra))
+            or "nothing"
             for extra in (theirs - ours, ours - theirs)
         )
         raise CogoError(
@@ -91,23 +101,28 @@ def check_same_attacks(
         )
 
 
+def check_same_images(baseline: Evidence, hashes: set[str], root: Path) -> None:
+    if {row.sha256 for row in baseline.rows} != hashes:
+        raise CogoError(
+            f"{root} is of other images ({len(baseline.rows)} against {len(hashes)}). Repeat its "
+            "gate on these, and then this one."
+        )
+
+
 def check_comparable(baseline: Evidence, evidence: Evidence, root: Path) -> None:
     if baseline.rows != evidence.rows:
-        raise CogoError(
-            f"{root} is of other images or labels ({len(baseline.rows)} against "
-            f"{len(evidence.rows)}). Repeat its gate on these, and then this one."
-        )
+        raise CogoError(f"{root} has other labels or names for these images. Repeat its gate.")
     if _makers(baseline) != _makers(evidence):
         raise CogoError(
             f"{root} has another surrogate, resolution or seed. Give both the same options."
         )
 
 
-def _makers(evidence: Evidence) -> Counter[object]:
-    """White-box and query attacks are rightly made anew for each build."""
-    records, seed = evidence.manifest.surrogates, evidence.manifest.seed
-    return Counter(
-        (records[a.images.surrogate].size, seed)
-        + ((records[a.images.surrogate].fingerprint,) if a.role == "transfer" else ())
-        for a in evidence.attempts
-    )
+def _makers(evidence: Evidence) -> set[object]:
+    """White-box and query attacks, and a surrogate's view, rightly follow each build."""
+    makers: set[object] = {evidence.manifest.seed}
+    for attempt in evidence.attempts:
+        record = evidence.manifest.surrogates[attempt.images.surrogate]
+        model = record.weights_hash, frozenset(record.mean), record.std
+        makers.add((record.size, attempt.role == "transfer" and model))
+    return makers

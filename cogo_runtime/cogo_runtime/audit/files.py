@@ -2,16 +2,18 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 from PIL import Image
 
+from cogo_engine.errors import CogoError
 from cogo_engine.files import atomic_write
 from cogo_runtime.audit import summary
 from cogo_runtime.audit.evidence import Evidence
 from cogo_runtime.audit.judgement import newly_failing
-from cogo_runtime.audit.result import RECORD_FILE, GateResult
+from cogo_runtime.audit.result import RECORD_FILE, RETIRED_FILE, GateResult
 from cogo_runtime.report.gallery import png_text
 from cogo_runtime.report.page import page_environment
 from cogo_runtime.report.privacy import path_hider
@@ -23,11 +25,18 @@ _PICTURES, _SIDE = 12, 224
 _LISTED = 1000
 
 
-def remove_files(store: RunStore) -> None:
+def retire_verdict(out: Path) -> None:
     """First of all, so that a gate that breaks off leaves no earlier verdict to be read."""
-    if store.has_manifest() and (store.root / RECORD_FILE).exists():
-        for name in _NAMES:
-            (store.root / name).unlink(missing_ok=True)
+    if RunStore(out).has_manifest() and (out / RECORD_FILE).exists():
+        for name in _NAMES[:-1]:
+            (out / name).unlink(missing_ok=True)
+        (out / RECORD_FILE).replace(out / RETIRED_FILE)
+
+
+def refuse_to_overwrite(out: Path) -> None:
+    for name in _NAMES:
+        if (out / name).exists():
+            raise CogoError(f"{out / name} is not from a gate, which would replace it. Move it.")
 
 
 def write_files(

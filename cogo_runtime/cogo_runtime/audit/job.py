@@ -2,13 +2,15 @@
 
 from cogo_engine.errors import CogoError
 from cogo_runtime.audit import baseline as baselines
-from cogo_runtime.audit.controls import measure_own_success
+from cogo_runtime.audit.controls import measure_own_success, measure_progress
 from cogo_runtime.audit.evidence import read_evidence
-from cogo_runtime.audit.files import remove_files, write_files
+from cogo_runtime.audit.files import refuse_to_overwrite, write_files
 from cogo_runtime.audit.judgement import judge
 from cogo_runtime.audit.options import GateOptions
 from cogo_runtime.audit.result import GateResult
 from cogo_runtime.audit.suite import how_classes_meet, plan_suite
+from cogo_runtime.data.batches import OWN_SIZE
+from cogo_runtime.data.image_set import FoundImages
 from cogo_runtime.run.execute import execute_request
 from cogo_runtime.run.loaded import Loaded
 from cogo_runtime.run.locks import RunLock
@@ -25,14 +27,12 @@ def run_gate(
     show_progress: bool,
 ) -> GateResult:
     store = RunStore(options.out)
-    remove_files(store)
+    refuse_to_overwrite(options.out)
     suite = plan_suite(options, surrogates, target, float_model)
     baseline = baselines.read_baseline(options.baseline) if options.baseline else None
-    if options.baseline:
-        baselines.borrow_images(options.baseline, options.out)
 
-    def revise(loaded: Loaded) -> Request:
-        request = suite.fit_to_target(loaded)
+    def revise(loaded: Loaded, found: FoundImages) -> Request:
+        request = suite.fit_to_target(loaded, found.common_size() or OWN_SIZE)
         if all(role == "noise" for role, _ in suite.planned()):
             raise CogoError(
                 "Noise is the control, and a gate needs an attack too. Add --attack cogo."
@@ -41,6 +41,8 @@ def run_gate(
             baselines.check_same_attacks(
                 baseline, suite.planned(), request.budgets[0], options.baseline
             )
+            baselines.check_same_images(baseline, found.hashes(), options.baseline)
+            baselines.borrow_images(options.baseline, options.out)
         return request
 
     work = execute_request(options, suite.request, show_progress, revise)
@@ -58,6 +60,10 @@ def run_gate(
                     store, manifest, images, attacks[images.key], model
                 )
                 del model
+            elif images.queries and images.own_success is None:
+                batch = manifest.surrogates[images.surrogate].batch_size
+                queried = work.loaded.target(suite.request.targets[0])
+                images.own_success = measure_progress(store, manifest, images, queried, batch)
         store.write_manifest(manifest)
 
         evidence = read_evidence(store, manifest, next(iter(work.assignment.targets)), sets)

@@ -37,11 +37,13 @@ def judge(
     criteria = _criteria(evidence, baseline, options)
     checks = [
         controls.clean_control(evidence),
-        *controls.own_surrogate_controls(evidence),
+        *controls.attack_controls(evidence),
         controls.noise_control(evidence),
     ]
     if baseline and options.max_drop:
         checks.append(controls.room_control(baseline, options.max_drop))
+    if options.skip or options.limit == evidence.manifest.data.images:
+        checks.append(controls.selection_control(evidence))
     verdicts = {each.verdict for each in criteria}
     # A weak attack cannot excuse a failure: a stronger one would only fool it more.
     verdict: Verdict = "fail" if "fail" in verdicts else "inconclusive"
@@ -78,7 +80,7 @@ def judge(
             )
             for row, each, is_attack in newly_failing(evidence, baseline)
         ],
-        notes=_notes(evidence, baseline),
+        notes=_notes(evidence, baseline, options.preflight),
     )
 
 
@@ -161,26 +163,26 @@ def _by_class(
     ]
 
 
-def _notes(evidence: Evidence, baseline: Evidence | None) -> list[str]:
+def _notes(evidence: Evidence, baseline: Evidence | None, preflight: bool) -> list[str]:
     manifest, notes = evidence.manifest, []
     if not any(each.role in ("white-box", "query") for each in evidence.attempts):
         notes.append(
             "Only transfer attacks were tried. An attacker who has the model, or can query it, "
             "will do far better: --float-model and --attack square show how much."
         )
-    for each in evidence.attempts:
-        worked, tried = each.images.own_success or (0, 0)
-        share = evidence.fooled(each).sum() / max(1, evidence.clean_correct.sum())
-        if each.role == "white-box" and share < worked / max(1, tried) / 2:
-            notes.append(
-                "The white-box attack fools the target under half as often as the float model. "
-                "Check that the target came from it; if it is defended, add --attack square."
-            )
+    classes = manifest.surrogates[evidence.attempts[0].images.surrogate].classes
+    if (covered := len(set(evidence.labels))) < classes:
+        notes.append(f"The images cover {covered} of the target's {classes} classes.")
+    if not preflight:
+        notes.append("The preflight, which looks for wrongly fed models, was switched off.")
     if copies := manifest.data.images - len(evidence.rows):
         notes.append(f"{copies} images are copies of others, and are not counted.")
     if manifest.data.unreadable:
         notes.append(f"{len(manifest.data.unreadable)} unreadable images were left out.")
     if baseline:
+        old, new = (each.manifest.targets[each.target].fingerprint for each in (baseline, evidence))
+        if new and old == new:
+            notes.append("The target is the very model that the baseline judged.")
         then, now = (_ran_on(each) for each in (baseline, evidence))
         if then != now:
             notes.append(

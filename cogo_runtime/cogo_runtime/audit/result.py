@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from cogo_runtime.audit.bounds import Bounds, Verdict
 
 FORMAT_VERSION = 1
-RECORD_FILE = "gate.json"
+RECORD_FILE, RETIRED_FILE = "gate.json", "gate.previous.json"
 
 Role = Literal["noise", "transfer", "white-box", "query"]
 ClassMode = Literal["shared", "map", "features"]

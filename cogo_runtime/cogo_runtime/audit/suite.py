@@ -14,7 +14,7 @@ from cogo_runtime.data.classes import Classes, read_class_names
 from cogo_runtime.models.spec import ModelSpec
 from cogo_runtime.run.loaded import Loaded
 from cogo_runtime.run.manifest import AdversarialSet
-from cogo_runtime.run.participants import EnsembleSpec, Model, identify
+from cogo_runtime.run.participants import EnsembleSpec, Model, identify, members_of
 from cogo_runtime.run.request import Request, read_request
 from cogo_runtime.run.survey import classes_of
 
@@ -32,10 +32,11 @@ class Suite:
     classes: Classes | None = None
     """The target's, once it has been opened."""
 
-    def fit_to_target(self, loaded: Loaded) -> Request:
+    def fit_to_target(self, loaded: Loaded, own_size: tuple[int, int]) -> Request:
         """A surrogate with other classes than the target's attacks its own features instead."""
         target, noise = loaded.target(self.request.targets[0]), parse_attack("noise")
-        owner = classes_of(target, self.options.resolution or OWN_SIZE)
+        size = self.options.resolution
+        owner = classes_of(target, own_size if size == OWN_SIZE else size or OWN_SIZE)
         models = [_with(each, **_view_of(target)) for each in self.request.surrogates]
         self.float_model = self.float_model and models[-1]
         request, own_attacks = replace(self.request, surrogates=models), {}
@@ -47,7 +48,12 @@ class Suite:
             attacks = [each for each in request.attacks_on(place) if each != noise]
             if not surrogate.headless and surrogate.classes == owner.classes:
                 owner = replace(owner, names=owner.names or surrogate.class_names())
-            elif not _is_mapped(model):
+            elif _is_mapped(model):
+                raise CogoError(
+                    f"The class map of {model.name} has {surrogate.classes} classes, and "
+                    f"{owner.name} has {owner.classes}. Map each of the target's classes."
+                )
+            else:
                 log.info("%s lacks the target's classes, so it uses the feature loss", model.name)
                 attacks = list(map(_on_features, attacks))
             own_attacks[place] = [noise] * (place == 0) + attacks
@@ -93,6 +99,8 @@ def plan_suite(
                 "--class-map needs surrogates given by name or checkpoint. For an ensemble, set "
                 "class_map in each member's .toml."
             )
+        if any(map(_is_mapped, models)):
+            raise CogoError("A surrogate's .toml has a class_map too. Remove it, or --class-map.")
         models = [_with(each, class_map=str(options.class_map)) for each in models]
     white_box = [] if float_model is None else identify([float_model], "surrogate")
     models = [*models, *white_box]
@@ -105,7 +113,7 @@ def how_classes_meet(model: Model | EnsembleSpec, on_features: bool) -> ClassMod
 
 
 def _is_mapped(model: Model | EnsembleSpec) -> bool:
-    return isinstance(model, ModelSpec) and model.class_map is not None
+    return any(isinstance(each, ModelSpec) and each.class_map for each in members_of(model))
 
 
 def _on_features(preset: Preset) -> Preset:

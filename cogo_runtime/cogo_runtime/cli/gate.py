@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-from cogo_engine.errors import CogoError
 from cogo_runtime.cli.data_options import DATA_HELP, ClassNames, LabelBase, Labels, SkipUnreadable
 from cogo_runtime.cli.shared import Backend, BatchSize, Device, NoPreflight, Resolution, Workers
 
@@ -62,12 +61,10 @@ def gate(
     format: Annotated[Literal["table", "json"], Option(case_sensitive=False)] = "table",
 ) -> None:
     """Judge a release: exits with 0 if it passes, 1 if it fails, and 3 if that is not settled."""
-    if len(target) > 1 or len(eps or ()) > 1:
-        raise CogoError("A gate judges one --target at one --eps. Run one for each.")
     from cogo_runtime import auditing
 
     result = auditing.gate(
-        target[0],
+        target,
         data,
         surrogate,
         attack,
@@ -78,7 +75,7 @@ def gate(
         confidence=confidence,
         float_model=float_model,
         class_map=class_map,
-        eps=eps[0] if eps else None,
+        eps=eps or None,
         resolution=resolution or "own",
         labels=labels,
         label_base=label_base,

@@ -45,6 +45,11 @@ def read_class_map(path: Path, classes: Classes) -> list[MappedClass]:
                     "Keep it in one."
                 )
             mapped = found.setdefault(label, MappedClass(str(label)))
+            if name and mapped.name not in (name, str(label)):
+                raise CogoError(
+                    f"{table.place(line)}: class {label} is both '{mapped.name}' and '{name}'. "
+                    "Give it one name."
+                )
             mapped.members.add(index)
             mapped.name = name or mapped.name
     if missing := [n for n in range(max(2, len(found))) if n not in found]:

@@ -90,6 +90,9 @@ class FoundImages:
             if self._label_file:
                 self._listed = read_labels(self._label_file, source, self._positions)
 
+    def hashes(self) -> set[str]:
+        return {each.hash for each in self._readable.values()}
+
     def common_size(self) -> tuple[int, int] | None:
         """Height and width, if all images have the same."""
         return sizes.pop() if len(sizes := self.sizes()) == 1 else None

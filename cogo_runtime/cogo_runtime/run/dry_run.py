@@ -68,6 +68,7 @@ def rehearse_run(options: RunOptions, surrogate_models: object, target_models: o
     store = RunStore(options.out)
     store.check_usable()
     found = find_images(options, store, show_progress=True)
+    options = options.for_images(found)
     size = usual_size(found, request.surrogates)
     with offline():
         loaded = Loaded(options, size)

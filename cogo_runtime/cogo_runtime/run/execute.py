@@ -11,7 +11,7 @@ from cogo_engine.devices import resolve_device
 from cogo_engine.errors import CogoError
 from cogo_runtime.data.batches import OWN_SIZE
 from cogo_runtime.data.goals import Goals
-from cogo_runtime.data.image_set import ImageSet
+from cogo_runtime.data.image_set import FoundImages, ImageSet
 from cogo_runtime.run import plan, survey
 from cogo_runtime.run.damage import discard_damaged, mark_sound
 from cogo_runtime.run.data import find_images, usual_size
@@ -45,7 +45,7 @@ def execute_request(
     options: RunOptions,
     request: Request,
     show_progress: bool,
-    revise: Callable[[Loaded], Request] | None = None,
+    revise: Callable[[Loaded, FoundImages], Request] | None = None,
 ) -> Work:
     """Returns what was done. `revise` may look at the models, and choose other attacks."""
     store, share = RunStore(options.out), options.shard
@@ -60,10 +60,11 @@ def execute_request(
     device = resolve_device(options.device)
     found = find_images(options, store, show_progress)
     own_pixels = found.mean_pixels(MAX_ATTACKED_PIXELS) if options.resolution == OWN_SIZE else 0
+    options = options.for_images(found)
     require_lineup(request)
 
     loaded = Loaded(options, usual_size(found, request.surrogates))
-    request = revise(loaded) if revise else request
+    request = revise(loaded, found) if revise else request
     surrogates = []
     for surveyed in survey.survey_surrogates(loaded, request.surrogates, request, options):
         model = surveyed.model
@@ -127,6 +128,7 @@ def _try_models(
             survey.try_surrogate(loaded, surrogate, sample, stop)
     records = [(each.name, each.record) for each in surrogates]
     labelled = data.labels is not None or goals is not None
+    passed = None if request.is_gate else passed  # an earlier command may have skipped the checks
     return [
         survey.survey_target(loaded, model, records, labelled, samples if stop else None, passed)
         for model in request.targets

@@ -110,8 +110,8 @@ def add_queried(manifest: Manifest, target: str, beside: SurrogateRecord) -> str
     queried, name = manifest.targets[target], queried_name(target)
     record = beside.model_copy(
         update={
-            # A callable's key is new each time, as nothing shows whether it has changed.
-            "fingerprint": hash_values(queried.fingerprint or queried.scores_key, beside.size),
+            # A search stops on the very boundary, which another back end draws elsewhere.
+            "fingerprint": hash_values(queried.scores_key, beside.size),
             "weights_hash": queried.weights_hash or queried.scores_key,
             "member_hashes": list(filter(None, [queried.unordered_hash])),
             "precision": queried.precision or "its own precision",
