@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from cogo_runtime.attacks.preset import GradientPreset
     from cogo_runtime.attacks.presets import build_attack
     from cogo_runtime.auditing import gate
+    from cogo_runtime.benchmark.job import bench
     from cogo_runtime.compiling import compile_engine, export_surrogate, export_target, parity
     from cogo_runtime.inspection.job import inspect
     from cogo_runtime.report.results import Report, load_report
@@ -24,6 +25,7 @@ _MODULES = {
     "attacks.preset": ("GradientPreset",),
     "attacks.presets": ("build_attack",),
     "auditing": ("gate",),
+    "benchmark.job": ("bench",),
     "compiling": ("compile_engine", "export_surrogate", "export_target", "parity"),
     "inspection.job": ("inspect",),
     "report.results": ("Report", "load_report"),
@@ -39,6 +41,7 @@ __all__ = [
     "__version__",
     "adapt",
     "attack",
+    "bench",
     "build_attack",
     "bundle",
     "compile_engine",

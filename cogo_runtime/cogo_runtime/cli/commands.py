@@ -12,6 +12,7 @@ from cogo_engine.errors import CogoError
 from cogo_runtime.cli import compiling
 from cogo_runtime.cli.adapt import adapt
 from cogo_runtime.cli.analyze import analyze
+from cogo_runtime.cli.bench import bench
 from cogo_runtime.cli.gate import gate
 from cogo_runtime.cli.inspect import inspect
 from cogo_runtime.cli.run import run
@@ -183,6 +184,7 @@ app.command()(compiling.parity)
 app.command()(inspect)
 app.command()(analyze)
 app.command()(adapt)
+app.command()(bench)
 
 
 @app.command("list")

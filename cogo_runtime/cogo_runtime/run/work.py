@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import perf_counter
 
 from cogo_runtime.data.batches import describe_size
 from cogo_runtime.data.image_set import ImageSet
@@ -47,6 +48,7 @@ class Work:
     images: ImageSet | None
     """None when only stored images are scored."""
     show_progress: bool
+    stage_seconds: dict[str, float] = field(default_factory=dict)
 
     def read_clean(self) -> CleanReader:
         assert self.images is not None
@@ -99,8 +101,10 @@ class Work:
                     clean.check()
 
             if tasks:
+                start = perf_counter()
                 with progress_bar(title, total_work(tasks), unit, self.show_progress) as bar:
                     run(tasks, tell)
+                self.stage_seconds[title] = perf_counter() - start
 
         manifest = self.assignment.manifest
         tasks = attack_tasks(self.store, self.assignment, self.share)
