@@ -10,6 +10,8 @@ from torch import nn
 import cogo_runtime as cogo
 from cogo_engine.devices import has_onednn
 from cogo_runtime.attacks.losses import cross_entropy
+from cogo_runtime.models.spec import resolve_spec
+from cogo_runtime.surrogate import precision
 from cogo_runtime.surrogate.quantised import QuantisedLinear, quantise_rows
 from support import CPU, make_images, make_surrogate, relative_error, tiny_vit
 
@@ -98,3 +100,38 @@ def test_a_model_that_it_would_not_change_is_refused():
 def test_the_papers_presets_refuse_it(data):
     with pytest.raises(cogo.CogoError, match="floating point"):
         cogo.evaluate(data, preset="paper-table3", precision="int8")
+
+
+@pytest.fixture
+def run_with(monkeypatch, data, surrogate_folder, target_folder):
+    """The tiny surrogate stands for measured weights, on a CPU without bf16."""
+    monkeypatch.setattr(precision, "INT8_WEIGHTS", (resolve_spec(surrogate_folder).model,))
+    monkeypatch.setattr(precision, "has_native_bf16", lambda device: False)
+
+    def run(surrogate=surrogate_folder, **options):
+        report = cogo.evaluate(
+            data, surrogate, "mim:steps=1", target_folder, device="cpu", **options
+        )
+        return report.cells[0].precision
+
+    return run
+
+
+def test_auto_is_int8_only_where_it_has_been_measured(run_with, target_folder):
+    assert run_with() == "int8"
+    assert run_with(target_folder) == "fp32"
+    assert run_with(eps=["8/255", "3/255"]) == "fp32"
+    assert run_with(target_class=1) == "fp32"
+
+
+def test_auto_resumes_a_run_in_the_precision_that_it_began_in(run_with, tmp_path):
+    for name in ("fp32", "int8"):
+        run_with(out=tmp_path / name, precision=name)
+        assert run_with(out=tmp_path / name) == name
+
+
+def test_a_white_box_attack_stays_in_floats(run_with, data, surrogate_folder, tmp_path):
+    models = {"surrogates": surrogate_folder, "float_model": surrogate_folder}
+    options = {"attacks": "mim", "min_robust": 0.5, "out": tmp_path / "gate", "device": "cpu"}
+    cogo.gate(surrogate_folder, data, **models, **options)
+    assert {cell.precision for cell in cogo.load_report(tmp_path / "gate").cells} == {"fp32"}

@@ -28,6 +28,7 @@ from cogo_runtime.run.options import Execution, RunOptions
 from cogo_runtime.run.participants import identify, open_surrogate
 from cogo_runtime.run.prediction_files import refuse_prediction_files
 from cogo_runtime.surrogate.loading import SurrogateSource
+from cogo_runtime.surrogate.precision import fastest_if_safe
 
 Classes = Tensor | np.ndarray | Sequence[int]
 Method = str | Preset | Attack
@@ -64,6 +65,9 @@ def attack[Images: (Tensor, np.ndarray)](
     refuse_prediction_files(surrogate, "surrogate")
     preset, levels = parse_attack(method), budget_levels(eps)
     recipe = preset.build()
+    if not recipe.queries:
+        fastest = fastest_if_safe(execution.precision, levels, target_labels is not None)
+        execution = execution.model_copy(update={"precision": fastest})
     # Gradients are needed even when the caller is in inference mode.
     with torch.inference_mode(False):
         given = _as_tensor(images, "images")

@@ -104,7 +104,7 @@ def plan_suite(
         models = [_with(each, class_map=str(options.class_map)) for each in models]
     white_box = [] if float_model is None else identify([float_model], "surrogate")
     models = [*models, *white_box]
-    request = replace(request, surrogates=models, is_gate=True)
+    request = replace(request, surrogates=models, is_gate=True, has_white_box=bool(white_box))
     return Suite(request, models[-1] if white_box else None, options)
 
 

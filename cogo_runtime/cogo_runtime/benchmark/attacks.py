@@ -20,6 +20,7 @@ from cogo_runtime.run.options import Execution
 from cogo_runtime.run.participants import EnsembleSpec, Model, load_members
 from cogo_runtime.run.plan import precision_of
 from cogo_runtime.surrogate.exported import ExportedSurrogate
+from cogo_runtime.surrogate.precision import fastest_if_safe
 
 log = logging.getLogger("cogo")
 
@@ -34,7 +35,8 @@ def time_attacks(
 ) -> Iterator[AttackRow]:
     """`ceiling` gives a precision's, in GFLOP/s."""
     gflop = None
-    for precision in options.precision:
+    for asked in options.precision:
+        precision = fastest_if_safe(asked, _LEVELS, targeted=False)
         loaded, start = (
             Loaded(Execution(device=options.device, precision=precision)),
             perf_counter(),

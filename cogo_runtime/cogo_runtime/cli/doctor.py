@@ -7,7 +7,7 @@ from cogo_engine.cache import cache_directory
 from cogo_engine.devices import describe_device, resolve_device
 from cogo_engine.errors import CogoError
 from cogo_runtime.run.environment import installed_versions
-from cogo_runtime.surrogate.precision import resolve_precision
+from cogo_runtime.surrogate.precision import FASTEST, INT8_WEIGHTS, resolve_precision
 
 
 def diagnose() -> str:
@@ -20,7 +20,7 @@ def diagnose() -> str:
         "Devices": [f"{device}: {describe_device(device)}" for device in devices],
         "What auto means here": [
             f"--device {chosen}",
-            f"--precision {resolve_precision('auto', chosen)}",
+            f"--precision {_precisions(chosen)}",
             f"--backend {backends.automatic(chosen)}",
         ],
         "Exported graphs and engines (set COGO_CACHE to move them; safe to delete)": [
@@ -31,6 +31,11 @@ def diagnose() -> str:
     return "\n".join(
         f"{title}\n" + "\n".join(f"  {line}" for line in lines) for title, lines in sections.items()
     )
+
+
+def _precisions(device: torch.device) -> str:
+    usual, fastest = (resolve_precision(x, device, INT8_WEIGHTS[0]) for x in ("auto", FASTEST))
+    return usual if usual == fastest else f"{usual}, or {fastest} for ViT-S/16 and ViT-B/16"
 
 
 def _gaps(versions: dict[str, str], device: torch.device) -> list[str]:

@@ -27,7 +27,7 @@ from cogo_runtime.run.participants import (
     members_of,
     open_targets,
 )
-from cogo_runtime.run.request import Request, read_request
+from cogo_runtime.run.request import Request, read_request, settle_options
 from cogo_runtime.run.store import RunStore
 from cogo_runtime.run.survey import label_images, survey_surrogates
 from cogo_runtime.run.weights import needs_download, offline
@@ -68,7 +68,7 @@ def rehearse_run(options: RunOptions, surrogate_models: object, target_models: o
     store = RunStore(options.out)
     store.check_usable()
     found = find_images(options, store, show_progress=True)
-    options = options.for_images(found)
+    options = settle_options(options, request, found)
     size = usual_size(found, request.surrogates)
     with offline():
         loaded = Loaded(options, size)

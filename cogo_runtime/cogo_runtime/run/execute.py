@@ -26,7 +26,7 @@ from cogo_runtime.run.participants import Model, PythonModel, identify, probe_be
 from cogo_runtime.run.prediction_files import split_prediction_files
 from cogo_runtime.run.preflight import SAMPLE_IMAGES
 from cogo_runtime.run.ray_pool import check_workers
-from cogo_runtime.run.request import Request, read_request
+from cogo_runtime.run.request import Request, read_request, settle_options
 from cogo_runtime.run.space import bytes_to_come, check_room
 from cogo_runtime.run.store import RunStore
 from cogo_runtime.run.survey import SurveyedSurrogate, SurveyedTarget
@@ -60,7 +60,7 @@ def execute_request(
     device = resolve_device(options.device)
     found = find_images(options, store, show_progress)
     own_pixels = found.mean_pixels(MAX_ATTACKED_PIXELS) if options.resolution == OWN_SIZE else 0
-    options = options.for_images(found)
+    options = settle_options(options, request, found)
     require_lineup(request)
 
     loaded = Loaded(options, usual_size(found, request.surrogates))

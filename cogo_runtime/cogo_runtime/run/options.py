@@ -11,7 +11,6 @@ from pydantic import Field, field_validator
 
 from cogo_engine.backends import Backend
 from cogo_runtime.data.batches import OWN_SIZE
-from cogo_runtime.data.image_set import FoundImages
 from cogo_runtime.data.options import DataOptions
 from cogo_runtime.settings import AnyCase, OneOrMore, Settings
 
@@ -80,12 +79,6 @@ class RunOptions(Execution, DataOptions):
     @property
     def takes_listed_goals(self) -> bool:
         return self.targeted and self.target_class is None
-
-    def for_images(self, found: FoundImages) -> Self:
-        """Where the images have one size, `own` is that size."""
-        if self.resolution != OWN_SIZE:
-            return self
-        return self.model_copy(update={"resolution": found.common_size() or OWN_SIZE})
 
     @field_validator("shard", mode="before")
     @classmethod

@@ -99,9 +99,11 @@ def open_surrogate(
             model, execution.backend, execution.device, execution.precision, execution.batch_size
         )
     device = resolve_device(execution.device)
-    precision = resolve_precision(execution.precision, device)
     if isinstance(model, ModelSpec):
-        return load_surrogate(model, device, precision)
+        return load_surrogate(
+            model, device, resolve_precision(execution.precision, device, model.model)
+        )
+    precision = resolve_precision(execution.precision, device)
     classifiers = load_members(model, size, usual_size)
     return Surrogate(classifiers, device, PRECISIONS[precision], model.name, hashed)
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from cogo_engine.errors import CogoError
 from cogo_runtime.attacks.budget import budget_levels
 from cogo_runtime.attacks.presets import Preset, parse_attack
+from cogo_runtime.data.batches import OWN_SIZE
+from cogo_runtime.data.image_set import FoundImages
 from cogo_runtime.models.spec import ModelSpec, is_local
 from cogo_runtime.paper.experiments import LEVELS, find_experiment
 from cogo_runtime.paper.lineup import Lineup, choose_lineup
@@ -12,7 +14,9 @@ from cogo_runtime.paper.models import MODELS
 from cogo_runtime.run.options import RunOptions
 from cogo_runtime.run.participants import EnsembleSpec, Model, identify
 from cogo_runtime.run.prediction_files import refuse_prediction_files
+from cogo_runtime.run.store import RunStore
 from cogo_runtime.run.sweep import sweep_attacks
+from cogo_runtime.surrogate.precision import fastest_if_safe
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Request:
     """By a surrogate's place in the list: what it runs in place of `attacks`."""
     is_gate: bool = False
     """A gate needs labels, names targets by their contents, and reuses images from any device."""
+    has_white_box: bool = False
 
     def attacks_on(self, place: int) -> list[Preset]:
         attacks = self.own_attacks.get(place, self.attacks)
@@ -76,6 +81,22 @@ def read_request(options: RunOptions, surrogates: object, targets: object) -> Re
         [*own, *(() if targets is None else identify(targets, "target"))],
         lineup,
     )
+
+
+def settle_options(options: RunOptions, request: Request, found: FoundImages) -> RunOptions:
+    """What `own` and `auto` mean for this run."""
+    precision, size = options.precision, options.resolution
+    if not (request.lineup or request.has_white_box or _began_in_floats(RunStore(options.out))):
+        precision = fastest_if_safe(precision, min(request.budgets), options.is_targeted)
+    if size == OWN_SIZE:
+        size = found.common_size() or OWN_SIZE
+    return options.model_copy(update={"precision": precision, "resolution": size})
+
+
+def _began_in_floats(store: RunStore) -> bool:
+    records = store.read_manifest().surrogates.values() if store.has_manifest() else ()
+    precisions = {each.precision for each in records if each.mean}  # a queried target has none
+    return bool(precisions) and "int8" not in precisions
 
 
 def _with_papers_family(name: str, model: Model) -> Model:

@@ -17,6 +17,7 @@ from cogo_runtime.models.metadata import SurrogateMetadata
 from cogo_runtime.models.spec import ModelSpec
 from cogo_runtime.surrogate.member import resized
 from cogo_runtime.surrogate.model import Gradients, Surrogate, batch_size_for
+from cogo_runtime.surrogate.precision import FASTEST
 from cogo_runtime.surrogate.sites import Site
 
 LARGEST_BATCH = 40
@@ -87,7 +88,7 @@ def open_exported(
     spec.refuse(
         ModelSpec.model_fields.keys() - {"model", "name", "backend"}, "an exported surrogate"
     )
-    if precision not in ("auto", "fp32"):
+    if precision not in ("auto", FASTEST, "fp32"):
         raise CogoError(
             f"{spec.name} is an fp32 graph, so it cannot run in {precision}. Remove --precision."
         )

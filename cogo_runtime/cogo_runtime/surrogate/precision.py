@@ -12,10 +12,26 @@ PRECISIONS = {
     "int8": torch.int8,
 }
 
+FASTEST = "fastest"
+"""`auto`, for work on which int8 is known to lose no success. docs/results.md has the evidence."""
+INT8_WEIGHTS = (
+    "vit_small_patch16_224.augreg_in21k_ft_in1k",
+    "vit_base_patch16_224.augreg2_in21k_ft_in1k",
+)
+_INT8_LEAST_LEVELS = 4
 
-def resolve_precision(name: str, device: torch.device) -> str:
+
+def fastest_if_safe(name: str, levels: int, targeted: bool) -> str:
+    return FASTEST if name == "auto" and levels >= _INT8_LEAST_LEVELS and not targeted else name
+
+
+def resolve_precision(name: str, device: torch.device, model: str | None = None) -> str:
     name = name.lower()
-    if name == "auto":
+    # Beside native bf16, int8 has not been timed.
+    is_faster = has_onednn(device) and not has_native_bf16(device)
+    if name == FASTEST and is_faster and model in INT8_WEIGHTS:
+        return "int8"
+    if name in ("auto", FASTEST):
         return "bf16" if has_native_bf16(device) else "fp32"
     if name == "int8" and not has_onednn(device):
         raise CogoError("An int8 surrogate needs an x86 CPU with AVX2. Use --precision auto.")
