@@ -252,7 +252,7 @@ def test_other_sizes_are_attacked_through_a_resize():
         ({"method": "cogo:gamma"}, "key=value"),
         ({"method": ["mim"]}, "Unknown attack"),
         ({"method": "cogo:distillation=1", "surrogate": tiny_vit()}, "would change nothing"),
-        ({"precision": "int8"}, "not supported"),
+        ({"precision": "int4"}, "not supported"),
         ({"device": "cuda:99"}, "Use --device cpu"),
         ({"device": "tpu"}, "Unknown device"),
         ({"batch_size": 0}, "batch_size"),

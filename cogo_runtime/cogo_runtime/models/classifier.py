@@ -52,7 +52,7 @@ def load_classifier(spec: ModelSpec, headless_ok: bool = False) -> Classifier:
         if huggingface.is_transformers_source(spec.model):
             return _from_transformers(*huggingface.load_transformers_model(spec, headless_ok), spec)
         if is_local(spec.model):
-            module = _load_checkpoint(spec)
+            module = _load_checkpoint(spec, may_resize=headless_ok)  # a target must stay as it is
         else:
             spec.refuse(("architecture",), "a timm name")
             module = _download(spec.model, spec)
@@ -145,7 +145,7 @@ def _download(name: str, spec: ModelSpec) -> nn.Module:
         ) from error
 
 
-def _load_checkpoint(spec: ModelSpec) -> nn.Module:
+def _load_checkpoint(spec: ModelSpec, may_resize: bool) -> nn.Module:
     path = Path(spec.model)
     weights = path / "model.safetensors" if path.is_dir() else path
     if not weights.is_file():
@@ -172,7 +172,7 @@ def _load_checkpoint(spec: ModelSpec) -> nn.Module:
         else:
             module = timm.create_model(f"local-dir:{weights.parent}")
         module.load_state_dict(state)
-        _fit_size(module, spec.height_width)
+        _fit_size(module, spec.height_width if may_resize else None)
     except Exception as error:
         raise CogoError(
             f"{weights}: cannot be loaded as a timm checkpoint: {brief(error)}. "
