@@ -51,6 +51,7 @@ def test_a_mapped_class_sums_its_members_probabilities(mapped, surrogate_folder,
         (MAP + "1,10\n", "below 10"),
         (MAP + "cat,1\n", "class indices"),
         ("0,3\n1,4\n", "no header"),
+        ("label,surrogate_class,name\n0,1,Cat\n0,2,cat\n0,3,dog\n", "line 4.*one name"),
     ],
 )
 def test_a_wrong_map_is_refused(mapped, text, cause):

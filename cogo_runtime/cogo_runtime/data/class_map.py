@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cogo_engine.errors import CogoError
-from cogo_runtime.data.classes import Classes
+from cogo_runtime.data.classes import Classes, plain_name
 from cogo_runtime.data.table import Table, header_words, open_table, whole_number
 
 _LABEL = ("label", "class", "targetclass", "target")
@@ -45,7 +45,7 @@ def read_class_map(path: Path, classes: Classes) -> list[MappedClass]:
                     "Keep it in one."
                 )
             mapped = found.setdefault(label, MappedClass(str(label)))
-            if name and mapped.name not in (name, str(label)):
+            if name and plain_name(mapped.name) not in (plain_name(name), str(label)):
                 raise CogoError(
                     f"{table.place(line)}: class {label} is both '{mapped.name}' and '{name}'. "
                     "Give it one name."

@@ -48,7 +48,7 @@ class Classes:
     def find(self, name: str) -> list[int]:
         """Every class that it could mean. A class's first name counts before another's synonym."""
         main, synonyms = self._spellings
-        key = _plain(name)
+        key = plain_name(name)
         if key not in main and (synset := _SYNSET.match(key)):
             key = synset[0]
         return sorted(main.get(key) or synonyms.get(key) or ())
@@ -66,7 +66,7 @@ class Classes:
         )
 
     def suggestion(self, name: str) -> str:
-        return "" if _SYNSET.match(name) else suggestion(_plain(name), self._spellings[0])
+        return "" if _SYNSET.match(name) else suggestion(plain_name(name), self._spellings[0])
 
     @cached_property
     def _spellings(self) -> tuple[dict[str, set[int]], dict[str, set[int]]]:
@@ -74,10 +74,10 @@ class Classes:
         for index, (name, synset) in enumerate(zip(self.names, self._synsets(), strict=True)):
             for text in filter(None, (name, synset, synset and _lemmas(synset))):
                 first, *others = text.split(",")
-                main[_plain(text)].add(index)
-                main[_plain(first)].add(index)
+                main[plain_name(text)].add(index)
+                main[plain_name(first)].add(index)
                 for other in others:
-                    synonyms[_plain(other)].add(index)
+                    synonyms[plain_name(other)].add(index)
         return main, synonyms
 
     def _synsets(self) -> list[str | None]:
@@ -114,9 +114,9 @@ def _lemmas(synset: str) -> str:
 
 
 def _first_name(text: str) -> str:
-    return _plain(text.partition(",")[0])
+    return plain_name(text.partition(",")[0])
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """Signs stay, which tell the classes 'A+' and 'A' apart."""
     return re.sub(r"[\s_,'.-]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
