@@ -381,3 +381,8 @@ def test_a_stored_format_1_gate_opens_whole():
     stored = read_baseline(ROOT / "tests" / "stored" / "gate-1")
     assert [each.role for each in stored.attempts] == ["noise", "transfer", "white-box", "query"]
     assert stored.robust.tolist() == list(map(is_strong, range(10)))
+
+
+def test_an_exported_surrogate_makes_a_gates_images(gate, vit, tmp_path):
+    graph = cogo_runtime.export_surrogate(vit, tmp_path / "vit.onnx")
+    assert gate(surrogates=graph).passed

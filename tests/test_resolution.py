@@ -63,7 +63,8 @@ def test_every_reader_takes_mixed_sizes(cogo, run, tmp_path):
 
 def test_the_batch_size_changes_nothing(run, tmp_path):
     for batch in (1, 7):
-        evaluate(run.parent, out=tmp_path / str(batch), attacks="pgd", batch_size=batch)
+        options = {"attacks": "pgd", "batch_size": batch, "device": "cpu", "precision": "fp32"}
+        evaluate(run.parent, out=tmp_path / str(batch), **options)
     assert stored_files(tmp_path / "1") == stored_files(tmp_path / "7")
 
 
