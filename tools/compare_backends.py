@@ -23,7 +23,6 @@ from cogo_engine.parity import probe_images
 from cogo_runtime.models.spec import resolve_spec
 from cogo_runtime.models.targets import open_target
 
-COMPILED = ("onnxruntime", "onnxruntime-tensorrt", "tensorrt")
 PRECISIONS = ("fp32", "fp16", "int8")
 
 
@@ -59,7 +58,7 @@ def compare(name: str, arguments: argparse.Namespace, folder: Path) -> None:
     model, data = stand_ins(name, folder) if arguments.data is None else (name, arguments.data)
     eager = open_target(resolve_spec(model), "torch", arguments.device)
     targets, bare = {"torch fp32": eager}, {}
-    available = [backend for backend in COMPILED if backends.is_available(backend, device)]
+    available = backends.compiled_backends(device)
     for precision in arguments.precision or PRECISIONS if available else ():
         path = cogo.export_target(model, folder / f"{precision}.onnx", precision, data=data)
         for backend in available:

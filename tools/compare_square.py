@@ -23,11 +23,10 @@ from cogo_runtime.data.image_set import FoundImages
 from cogo_runtime.data.options import DataOptions
 from cogo_runtime.models.spec import resolve_spec
 from cogo_runtime.models.targets import open_target
+from cogo_runtime.run.plan import SCORING_BATCH
 from cogo_runtime.run.survey import classes_of
 
 LEVELS, SIZE = 8, (224, 224)
-BATCH = 4
-"""What a run gives a target on a CPU."""
 
 
 class Counted:
@@ -71,7 +70,7 @@ def main() -> None:
 
     def ours(score: Counted) -> torch.Tensor:
         attack = build_attack(f"square:queries={arguments.queries}")
-        return search_squares(attack, score, pixels, labels, LEVELS, 0, BATCH)
+        return search_squares(attack, score, pixels, labels, LEVELS, 0, SCORING_BATCH["cpu"])
 
     def peer(score: Counted, seed: int) -> torch.Tensor:
         # It does not count its clean query, its stripes or its last check.

@@ -27,7 +27,7 @@ from cogo_runtime.run.memory import within_memory
 from cogo_runtime.run.options import Execution, RunOptions
 from cogo_runtime.run.participants import identify, open_surrogate
 from cogo_runtime.run.prediction_files import refuse_prediction_files
-from cogo_runtime.surrogate.loading import SurrogateSource
+from cogo_runtime.surrogate.loading import DEFAULT_SURROGATE, SurrogateSource
 from cogo_runtime.surrogate.precision import fastest_if_safe
 
 Classes = Tensor | np.ndarray | Sequence[int]
@@ -40,7 +40,7 @@ Targets = TargetSource | Sequence[TargetSource] | Mapping[str, TargetSource]
 def attack[Images: (Tensor, np.ndarray)](
     images: Images,
     labels: Classes | None = None,
-    surrogate: SurrogateSource = "vit_small_patch16_224",
+    surrogate: SurrogateSource = DEFAULT_SURROGATE,
     method: Method = "cogo",
     eps: float | str = 8 / 255,
     seed: int = 0,

@@ -37,6 +37,12 @@ def is_available(backend: Backend, device: torch.device) -> bool:
     return True
 
 
+def compiled_backends(device: torch.device) -> list[Backend]:
+    """Those that are installed and run ONNX graphs."""
+    compiled: tuple[Backend, ...] = ("onnxruntime", "onnxruntime-tensorrt", "tensorrt")
+    return [backend for backend in compiled if is_available(backend, device)]
+
+
 def automatic(device: torch.device) -> Backend:
     """The fastest that is installed. None of them changes a model's precision."""
     compiled: tuple[Backend, ...] = ("tensorrt", "onnxruntime")

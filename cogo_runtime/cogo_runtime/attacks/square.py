@@ -11,6 +11,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from cogo_engine.scores import class_leads
 from cogo_runtime.attacks.method import Attack
 from cogo_runtime.attacks.preset import Preset
 from cogo_runtime.attacks.randomness import ImageRandomness
@@ -92,7 +93,7 @@ def search_squares(
             else:
                 _repaint(trial, clean[index], side, levels, generators[index], channels)
         scores = ask(trials)
-        found = class_leads(scores, classes[active]) * (-1 if targeted else 1)
+        found = search_leads(scores, classes[active]) * (-1 if targeted else 1)
         succeeded = (scores.argmax(1) == classes[active]) == targeted
         # Equal counts too, or quantised scores would hold the search on their first plateau.
         kept = (found <= leads[active]) | succeeded
@@ -133,9 +134,8 @@ def _repaint(
     trial[window] = square
 
 
-def class_leads(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """The class's lead over its best rival. Probabilities saturate, so theirs is in logarithms."""
+def search_leads(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """What the search lowers. Probabilities saturate, so their leads are in logarithms."""
     are_probabilities = (scores.min(1) >= 0) & (np.abs(scores.sum(1) - 1) < 0.01)
     scores = np.where(are_probabilities[:, None], np.log(np.maximum(scores, 1e-45)), scores)
-    is_own = np.arange(scores.shape[1]) == classes[:, None]
-    return scores[is_own] - np.where(is_own, -np.inf, scores).max(1)
+    return class_leads(scores, classes)

@@ -10,6 +10,7 @@ from cogo_engine.errors import CogoError
 from cogo_runtime.audit.controls import clean_control
 from cogo_runtime.audit.evidence import Evidence, read_evidence
 from cogo_runtime.audit.result import FORMAT_VERSION, RECORD_FILE, RETIRED_FILE, GateResult, Role
+from cogo_runtime.audit.suite import role_of_set
 from cogo_runtime.run.manifest import AdversarialSet, Manifest
 from cogo_runtime.run.store import RunStore
 
@@ -58,11 +59,7 @@ def _only(root: Path, manifest: Manifest) -> tuple[str, list[tuple[Role, Adversa
             f"{root} has no finished gate, and {len(manifest.targets)} targets. Run 'cogo gate' on "
             "the baseline's model with that folder as --out, which reuses its images."
         )
-    roles: list[Role] = [
-        "query" if images.queries else "transfer" if images.gradient_passes else "noise"
-        for images in manifest.sets
-    ]
-    return next(iter(manifest.targets)), list(zip(roles, manifest.sets, strict=True))
+    return next(iter(manifest.targets)), [(role_of_set(each), each) for each in manifest.sets]
 
 
 def borrow_images(baseline: Path, out: Path) -> None:

@@ -10,7 +10,7 @@ from cogo_engine.target import Target
 from cogo_runtime.attacks.loop import attack_images
 from cogo_runtime.attacks.method import Attack
 from cogo_runtime.attacks.presets import build_attack
-from cogo_runtime.attacks.square import class_leads
+from cogo_runtime.attacks.square import search_leads
 from cogo_runtime.audit.evidence import Attempt, Evidence
 from cogo_runtime.audit.result import Control
 from cogo_runtime.data.batches import map_by_size
@@ -64,7 +64,9 @@ def measure_progress(
     pixels, labels = _sample(store, manifest, images)
     before, after = (in_batches(target, each, batch, target.name).numpy() for each in pixels)
     right = before.argmax(1) == labels
-    fell = (class_leads(after, labels) < class_leads(before, labels)) | (after.argmax(1) != labels)
+    fell = (search_leads(after, labels) < search_leads(before, labels)) | (
+        after.argmax(1) != labels
+    )
     return int((right & fell).sum()), int(right.sum())
 
 

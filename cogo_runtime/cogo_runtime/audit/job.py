@@ -14,7 +14,7 @@ from cogo_runtime.data.image_set import FoundImages
 from cogo_runtime.run.execute import execute_request
 from cogo_runtime.run.loaded import Loaded
 from cogo_runtime.run.locks import RunLock
-from cogo_runtime.run.options import WHOLE
+from cogo_runtime.run.options import WHOLE, RunOptions
 from cogo_runtime.run.request import Request
 from cogo_runtime.run.store import RunStore
 
@@ -31,8 +31,8 @@ def run_gate(
     suite = plan_suite(options, surrogates, target, float_model)
     baseline = baselines.read_baseline(options.baseline) if options.baseline else None
 
-    def revise(loaded: Loaded, found: FoundImages) -> Request:
-        request = suite.fit_to_target(loaded, found.common_size() or OWN_SIZE)
+    def revise(settled: RunOptions, loaded: Loaded, found: FoundImages) -> Request:
+        request = suite.fit_to_target(loaded, settled.resolution or OWN_SIZE)
         if all(role == "noise" for role, _ in suite.planned()):
             raise CogoError(
                 "Noise is the control, and a gate needs an attack too. Add --attack cogo."

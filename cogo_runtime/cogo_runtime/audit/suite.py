@@ -9,7 +9,6 @@ from cogo_runtime.attacks.preset import GradientPreset
 from cogo_runtime.attacks.presets import Preset, parse_attack
 from cogo_runtime.audit.options import GateOptions
 from cogo_runtime.audit.result import ClassMode, Role
-from cogo_runtime.data.batches import OWN_SIZE
 from cogo_runtime.data.classes import Classes, read_class_names
 from cogo_runtime.models.spec import ModelSpec
 from cogo_runtime.run.loaded import Loaded
@@ -17,10 +16,10 @@ from cogo_runtime.run.manifest import AdversarialSet
 from cogo_runtime.run.participants import EnsembleSpec, Model, identify, members_of
 from cogo_runtime.run.request import Request, read_request
 from cogo_runtime.run.survey import classes_of
+from cogo_runtime.surrogate.loading import DEFAULT_SURROGATE
 
 log = logging.getLogger("cogo")
 
-DEFAULT_SURROGATE = "vit_small_patch16_224"
 WHITE_BOX = "pgd:step_scale=2.5,steps=20"
 
 
@@ -32,11 +31,10 @@ class Suite:
     classes: Classes | None = None
     """The target's, once it has been opened."""
 
-    def fit_to_target(self, loaded: Loaded, own_size: tuple[int, int]) -> Request:
+    def fit_to_target(self, loaded: Loaded, size: tuple[int, int]) -> Request:
         """A surrogate with other classes than the target's attacks its own features instead."""
         target, noise = loaded.target(self.request.targets[0]), parse_attack("noise")
-        size = self.options.resolution
-        owner = classes_of(target, own_size if size == OWN_SIZE else size or OWN_SIZE)
+        owner = classes_of(target, size)
         models = [_with(each, **_view_of(target)) for each in self.request.surrogates]
         self.float_model = self.float_model and models[-1]
         request, own_attacks = replace(self.request, surrogates=models), {}
@@ -47,7 +45,7 @@ class Suite:
             surrogate = loaded.surrogate(model)
             attacks = [each for each in request.attacks_on(place) if each != noise]
             if not surrogate.headless and surrogate.classes == owner.classes:
-                owner = replace(owner, names=owner.names or surrogate.class_names())
+                owner = replace(owner, names=owner.class_names() or surrogate.class_names())
             elif _is_mapped(model):
                 raise CogoError(
                     f"The class map of {model.name} has {surrogate.classes} classes, and "
@@ -67,21 +65,21 @@ class Suite:
         """Each attack's role and name."""
         request = self.request
         return [("query", attack.name) for attack in request.query_attacks()] + [
-            (self._role(model, attack.build().steps), attack.name)
+            (_role(model is self.float_model, attack.build().steps), attack.name)
             for place, model in enumerate(request.surrogates)
             for attack in request.attacks_on(place)
         ]
 
     def role_of(self, images: AdversarialSet, model: Model | EnsembleSpec | None) -> Role:
-        if images.queries:
-            return "query"
-        is_float = images.attack == WHITE_BOX and model is self.float_model
-        return "white-box" if is_float else self._role(None, images.gradient_passes)
+        return role_of_set(images, images.attack == WHITE_BOX and model is self.float_model)
 
-    def _role(self, model: object, work: int) -> Role:
-        if model is not None and model is self.float_model:
-            return "white-box"
-        return "transfer" if work else "noise"
+
+def role_of_set(images: AdversarialSet, is_white_box: bool = False) -> Role:
+    return "query" if images.queries else _role(is_white_box, images.gradient_passes)
+
+
+def _role(is_white_box: bool, work: int) -> Role:
+    return "white-box" if is_white_box else "transfer" if work else "noise"
 
 
 def plan_suite(

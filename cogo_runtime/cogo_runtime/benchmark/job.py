@@ -21,6 +21,7 @@ from cogo_runtime.benchmark.results import Benchmark
 from cogo_runtime.benchmark.scoring import check_can_score, time_scoring
 from cogo_runtime.run.environment import describe_environment
 from cogo_runtime.run.participants import identify
+from cogo_runtime.surrogate.loading import DEFAULT_SURROGATE
 from cogo_runtime.surrogate.precision import PRECISIONS, resolve_precision
 
 
@@ -77,7 +78,7 @@ def _measure(
         raise CogoError(f"{idle[0]} makes no gradient pass to time. Choose another --attack.")
     for precision in options.precision:
         resolve_precision(precision, device)
-    sources = identify("vit_small_patch16_224" if surrogates is None else surrogates, "surrogate")
+    sources = identify(DEFAULT_SURROGATE if surrogates is None else surrogates, "surrogate")
     scorers = identify("resnet50" if targets is None else targets, "target")
     for model in scorers:
         check_can_score(model, options)

@@ -30,7 +30,6 @@ from cogo_runtime.run.participants import Model
 
 log = logging.getLogger("cogo")
 
-_COMPILED: tuple[Backend, ...] = ("onnxruntime", "onnxruntime-tensorrt", "tensorrt")
 _USUAL_SIZE = (224, 224)
 
 
@@ -71,8 +70,7 @@ def _backends(model: Model, options: BenchOptions) -> list[Backend]:
         return list(options.backend)
     if not isinstance(model, ModelSpec) or model.is_engine or model.backend != "auto":
         return ["auto"]
-    device = resolve_device(options.device)
-    compiled = [each for each in _COMPILED if backends.is_available(each, device)]
+    compiled = backends.compiled_backends(resolve_device(options.device))
     return (compiled or ["auto"]) if model.is_graph else ["torch", *compiled]
 
 

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
+from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Protocol
@@ -24,6 +25,19 @@ class Model(Protocol):
     def classes(self) -> int: ...
 
     def class_names(self) -> list[str] | None: ...
+
+
+@dataclass(frozen=True)
+class ModelClasses:
+    """Stands for a model where only its classes matter."""
+
+    name: str
+    classes: int
+    names: list[str] | None
+
+    def class_names(self) -> list[str] | None:
+        """None unless there is one for each class."""
+        return self.names if self.names and len(self.names) == self.classes else None
 
 
 class Classes:

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri, softmax, stdtr
 
+from cogo_engine.scores import class_leads
 from cogo_runtime.data.sampling import chance_of_at_most
 
 CLEAR = 3.09
@@ -41,7 +42,7 @@ class Evidence:
         # Being surer than sure earns nothing, or a saturated softmax would win on easy images.
         errors = np.maximum(((probabilities - is_true) ** 2).sum(1), 2 * (1 - _SURE) ** 2)
         is_censored = are_probabilities and bool((scores == 0).any())
-        return cls(scores.argmax(1), labels, _margins(logits, is_true), -errors, is_censored)
+        return cls(scores.argmax(1), labels, _margins(logits, labels), -errors, is_censored)
 
     @property
     def images(self) -> int:
@@ -107,13 +108,13 @@ def advantage(first: Evidence, second: Evidence) -> float:
     return ahead
 
 
-def _margins(logits: np.ndarray, is_true: np.ndarray) -> np.ndarray:
+def _margins(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Their mean is the true class's mean lead over its best rival, over the logits' mean spread.
 
     That ratio ignores the logits' scale, which a wrong input range can inflate. Each image gets
     its linearised part of it, so that a paired test allows for the noise in the divisor too.
     """
-    leads = logits[is_true] - np.where(is_true, -np.inf, logits).max(1)
+    leads = class_leads(logits, labels)
     spreads = logits.std(1)
     if (spread := spreads.mean()) == 0:
         return np.zeros(len(logits))

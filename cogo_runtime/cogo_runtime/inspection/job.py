@@ -1,7 +1,6 @@
 """The whole of `cogo inspect`."""
 
 import logging
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +12,7 @@ from cogo_engine.devices import CPU, resolve_device
 from cogo_engine.errors import CogoError
 from cogo_engine.onnx_graph import OnnxGraph
 from cogo_engine.onnx_session import OnnxSession
+from cogo_runtime.api import PathLike
 from cogo_runtime.data.image_set import FoundImages
 from cogo_runtime.data.options import DataOptions
 from cogo_runtime.inspection.candidate import Candidate, Feed, Reading
@@ -28,12 +28,9 @@ from cogo_runtime.models.graph_file import read_graph_file
 from cogo_runtime.models.graph_target import with_stored_settings
 from cogo_runtime.models.spec import ModelSpec
 from cogo_runtime.progress import progress_bar
+from cogo_runtime.run.plan import SCORING_BATCH
 
 log = logging.getLogger("cogo")
-
-PathLike = str | os.PathLike[str]
-
-_BATCH_SIZES = {"cpu": 4, "cuda": 64}
 
 
 class _Options(DataOptions):
@@ -85,7 +82,7 @@ def inspect(
     log.info("Trying conventions on up to %d images", len(sample.pixels))
     # No total: it depends on how soon the rivals fall behind.
     with progress_bar("Inspecting", 0, " passes", progress) as bar:
-        batch = options.batch_size or _BATCH_SIZES[session.device.type]
+        batch = options.batch_size or SCORING_BATCH[session.device.type]
         trials = Trials(session, sample, batch, bar.update)
         found = search(trials, signature, stated)
     refuse_unless_usable(path, trials, found)

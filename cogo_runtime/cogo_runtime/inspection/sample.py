@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from cogo_engine.errors import CogoError
+from cogo_runtime.data.classes import ModelClasses
 from cogo_runtime.data.image_set import FoundImages, ImageSet
 from cogo_runtime.inspection.candidate import Reading, Size
 
@@ -33,16 +34,6 @@ class Sample:
     @property
     def size(self) -> Size:
         return self.pixels.shape[2], self.pixels.shape[3]
-
-
-@dataclass(frozen=True)
-class _Model:
-    name: str
-    classes: int
-    names: list[str] | None
-
-    def class_names(self) -> list[str] | None:
-        return self.names if self.names and len(self.names) == self.classes else None
 
 
 def own_size(found: FoundImages) -> Size | None:
@@ -85,7 +76,7 @@ def _labelled(
     for reading in sorted(readings, key=lambda each: -each.share):
         try:
             with _quietly():
-                images = found.labelled_for([_Model(str(model), reading.classes, names)])
+                images = found.labelled_for([ModelClasses(str(model), reading.classes, names)])
         except CogoError as error:
             failures.append(error)
             continue

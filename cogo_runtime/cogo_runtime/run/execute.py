@@ -45,7 +45,7 @@ def execute_request(
     options: RunOptions,
     request: Request,
     show_progress: bool,
-    revise: Callable[[Loaded, FoundImages], Request] | None = None,
+    revise: Callable[[RunOptions, Loaded, FoundImages], Request] | None = None,
 ) -> Work:
     """Returns what was done. `revise` may look at the models, and choose other attacks."""
     store, share = RunStore(options.out), options.shard
@@ -64,7 +64,7 @@ def execute_request(
     require_lineup(request)
 
     loaded = Loaded(options, usual_size(found, request.surrogates))
-    request = revise(loaded, found) if revise else request
+    request = revise(options, loaded, found) if revise else request
     surrogates = []
     for surveyed in survey.survey_surrogates(loaded, request.surrogates, request, options):
         model = surveyed.model

@@ -31,7 +31,7 @@ from cogo_runtime.surrogate.precision import PRECISIONS
 
 log = logging.getLogger("cogo")
 
-_SCORING_BATCH = {"cpu": 4, "cuda": 64}
+SCORING_BATCH = {"cpu": 4, "cuda": 64}
 # Above what fp32 rounding on another machine does to a gradient.
 _BEHAVIOUR_TOLERANCE = 0.01
 
@@ -148,7 +148,7 @@ def _name_in_run(name: str, taken: Container[str], twins: Iterator[str]) -> str:
 
 
 def scoring_batch_size(target: Described, asked: int | None) -> int:
-    return asked or _SCORING_BATCH[target.describe()["device"]]
+    return asked or SCORING_BATCH[target.describe()["device"]]
 
 
 def add_target(manifest: Manifest, target: Described, batch_size: int | None) -> str:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cogo_engine.errors import CogoError
+from cogo_engine.scores import class_leads
 from cogo_engine.target import ModelTarget, Target
 from cogo_runtime.data.batches import map_by_size
 from cogo_runtime.data.sampling import chance_of_at_most
@@ -130,6 +131,4 @@ def _is_rare(wins: int, losses: int) -> bool:
 
 
 def _lead(scores: Tensor, labels: np.ndarray) -> Tensor:
-    """Of the true class over its best rival."""
-    true_class = torch.tensor(labels, dtype=torch.int64)[:, None]
-    return scores.gather(1, true_class)[:, 0] - scores.scatter(1, true_class, -torch.inf).amax(1)
+    return torch.from_numpy(class_leads(scores.numpy(), labels))

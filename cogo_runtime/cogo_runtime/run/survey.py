@@ -11,6 +11,7 @@ import torch
 from cogo_engine.errors import CogoError
 from cogo_engine.target import ModelTarget, Target
 from cogo_runtime.data.batches import pack
+from cogo_runtime.data.classes import ModelClasses
 from cogo_runtime.data.goals import Goals
 from cogo_runtime.data.image_set import FoundImages, ImageSet
 from cogo_runtime.data.sampling import spread
@@ -53,16 +54,6 @@ class SurveyedTarget:
         return self.description
 
 
-@dataclass(frozen=True)
-class TargetClasses:
-    name: str
-    classes: int
-    names: list[str] | None
-
-    def class_names(self) -> list[str] | None:
-        return self.names
-
-
 def survey_surrogates(
     loaded: Loaded, models: Sequence[Model | EnsembleSpec], request: Request, options: RunOptions
 ) -> Iterator[SurveyedSurrogate]:
@@ -86,10 +77,10 @@ def survey_surrogates(
             attack.check_matters(sites[attack.name])
 
 
-def classes_of(target: Target, size: tuple[int, int]) -> TargetClasses:
+def classes_of(target: Target, size: tuple[int, int]) -> ModelClasses:
     classes = check_target(target, "", 0, size, labelled=False)
     names = target.class_names if isinstance(target, ModelTarget) else None
-    return TargetClasses(target.name, classes, names if len(names or ()) == classes else None)
+    return ModelClasses(target.name, classes, names)
 
 
 def label_images(
@@ -99,7 +90,7 @@ def label_images(
     options: RunOptions,
 ) -> tuple[ImageSet, Goals | None]:
     """Labels are in the surrogates' classes; or if no attack reads those, in the first target's."""
-    owners: list[SurveyedSurrogate | TargetClasses] = [s for s in surrogates if s.reads_labels]
+    owners: list[SurveyedSurrogate | ModelClasses] = [s for s in surrogates if s.reads_labels]
     if not owners:
         owners = [classes_of(first_target(), surrogates[0].record.size)]
     first = owners[0]

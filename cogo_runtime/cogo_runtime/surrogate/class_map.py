@@ -1,6 +1,6 @@
 """Gives a surrogate the user's classes, each made of some of its own."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from cogo_engine.devices import CPU
 from cogo_engine.errors import CogoError
 from cogo_runtime.data.class_map import read_class_map
-from cogo_runtime.data.classes import Classes
-from cogo_runtime.models.class_names import class_names
+from cogo_runtime.data.classes import Classes, ModelClasses
+from cogo_runtime.models.class_names import stated_names
 from cogo_runtime.models.classifier import Classifier
 
 _LEFT_OUT = -1e4  # finite in fp16 too
@@ -30,22 +30,14 @@ class MappedLogits(nn.Module):
         return (self.model(inputs)[:, None].float() + self.offsets).logsumexp(2)
 
 
-@dataclass(frozen=True)
-class _Own:
-    name: str
-    classes: int
-    module: nn.Module
-
-    def class_names(self) -> list[str] | None:
-        return class_names(self.module, self.classes)
-
-
 def with_class_map(model: Classifier, path: Path) -> Classifier:
     if model.headless:
         raise CogoError(f"{model.name} has no classes to map. Remove the class map.")
     blank = torch.zeros(1, 3, *model.preprocessing.size, dtype=torch.uint8)
     count = model.module(model.preprocessing(blank, CPU)).shape[1]
-    mapped = read_class_map(path, Classes(_Own(model.name, count, model.module)))
+    mapped = read_class_map(
+        path, Classes(ModelClasses(model.name, count, stated_names(model.module)))
+    )
     members = torch.zeros(len(mapped), count, dtype=torch.bool)
     for row, each in zip(members, mapped, strict=True):
         row[sorted(each.members)] = True

@@ -19,6 +19,7 @@ from cogo_runtime.surrogate.precision import PRECISIONS
 _Model = str | os.PathLike[str] | nn.Module
 SurrogateSource = _Model | Sequence[_Model]
 
+DEFAULT_SURROGATE = "vit_small_patch16_224"
 _TARGET_ONLY = ("pixel_range", "interpolation", "class_offset", "backend")
 
 
