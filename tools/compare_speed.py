@@ -61,6 +61,7 @@ def contenders(
         f"{name}:steps={steps}",
     )
     options = {"device": device, "precision": arguments.precision, "progress": False}
+    options["compile"] = arguments.compile or None
     work = {
         "ours": partial(cogo_runtime.attack, images, labels, surrogate, method, **options),
         "as shipped": peer(frozen=False),
@@ -82,6 +83,7 @@ def main() -> None:
     parser.add_argument("--passes", type=int, default=4, help="for each image; at least one step")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--compile", action="store_true", help="ours, as a large job on CUDA is")
     parser.add_argument("--shipped-only", action="store_true", help="leave out the tuned peer")
     parser.add_argument("--random-weights", action="store_true", help="download nothing")
     arguments = parser.parse_args()

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from cogo_engine.errors import CogoError, brief
+from cogo_runtime.attacks.acceleration import should_compile
 from cogo_runtime.attacks.budget import budget_levels
 from cogo_runtime.attacks.loop import attack_images
 from cogo_runtime.attacks.method import Attack
@@ -25,8 +26,9 @@ from cogo_runtime.run.bundle import write_bundle
 from cogo_runtime.run.execute import execute_run, execute_scoring
 from cogo_runtime.run.memory import within_memory
 from cogo_runtime.run.options import Execution, RunOptions
-from cogo_runtime.run.participants import identify, open_surrogate
+from cogo_runtime.run.participants import identify
 from cogo_runtime.run.prediction_files import refuse_prediction_files
+from cogo_runtime.run.remembered import ready_surrogate
 from cogo_runtime.surrogate.loading import DEFAULT_SURROGATE, SurrogateSource
 from cogo_runtime.surrogate.precision import fastest_if_safe
 
@@ -49,6 +51,7 @@ def attack[Images: (Tensor, np.ndarray)](
     device: str | torch.device = "auto",
     precision: str = "auto",
     batch_size: int | str = "auto",
+    compile: bool | None = None,
     progress: bool = True,
 ) -> Images:
     """Makes adversarial images, returned in the form given and on the 8-bit grid.
@@ -60,7 +63,13 @@ def attack[Images: (Tensor, np.ndarray)](
     [0, 1].
     """
     execution = Execution.from_options(
-        {"device": device, "precision": precision, "batch_size": batch_size, "seed": seed}
+        {
+            "device": device,
+            "precision": precision,
+            "batch_size": batch_size,
+            "compile": compile,
+            "seed": seed,
+        }
     )
     refuse_prediction_files(surrogate, "surrogate")
     preset, levels = parse_attack(method), budget_levels(eps)
@@ -73,7 +82,7 @@ def attack[Images: (Tensor, np.ndarray)](
         given = _as_tensor(images, "images")
         pixels = _to_pixels(given)
         size = (pixels.shape[2], pixels.shape[3])
-        model = open_surrogate(identify([surrogate], "surrogate")[0], execution, size, hashed=False)
+        model = ready_surrogate(identify([surrogate], "surrogate")[0], execution, size)
         preset.check_applies([model])
         unused = recipe.on_features and target_labels is None  # and maybe of other classes
         classes = (
@@ -89,6 +98,7 @@ def attack[Images: (Tensor, np.ndarray)](
                 *(recipe, model, pixels, classes, levels, execution.seed),
                 on_passes=bar.update,
                 targeted=target_labels is not None,
+                compiled=should_compile(execution.compile, recipe, model, batch, len(pixels)),
             )
             adversarial, _ = within_memory(work, batch, model.name)
     if given.is_floating_point():
@@ -123,6 +133,7 @@ def evaluate(
     precision: str = "auto",
     backend: str = "auto",
     batch_size: int | str = "auto",
+    compile: bool | None = None,
     workers: int | None = None,
     ray_address: str | None = None,
     shard: str | None = None,
@@ -165,6 +176,7 @@ def evaluate(
                 "precision": precision,
                 "backend": backend,
                 "batch_size": batch_size,
+                "compile": compile,
                 "workers": workers,
                 "ray_address": ray_address,
                 "shard": shard,

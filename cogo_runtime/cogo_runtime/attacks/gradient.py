@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,8 +18,7 @@ from cogo_runtime.surrogate.model import Gradients
 from cogo_runtime.surrogate.sites import Edit, Site
 
 
-@dataclass(frozen=True)
-class Noise:
+class Noise(NamedTuple):
     """Every random number of one step. Each tensor starts with [image, sample]."""
 
     views: tuple[Tensor, ...]
@@ -44,22 +44,22 @@ def draw_noise(
     step: int,
     shape: torch.Size,
 ) -> Noise:
-    def for_rule(rule: Rule, generator: torch.Generator) -> Tensor:
-        size = (attack.samples, *draw_shape(rule, surrogate))
-        return torch.rand(size, generator=generator, device=generator.device)
+    def for_view(view: View, stream: tuple[str, ...]) -> Tensor:
+        generators = randomness.generators(step, *stream)
+        return torch.stack([_call(view, view.draw, g, attack.samples, shape) for g in generators])
 
-    views = (
-        [
-            _call(view, view.draw, g, attack.samples, shape)
-            for g in randomness.generators(step, *stream)
-        ]
-        for view, stream in zip(attack.views, _streams(attack.views), strict=True)
+    def for_rule(rule: Rule, stream: tuple[str, ...]) -> Tensor:
+        size = (len(randomness), attack.samples, *draw_shape(rule, surrogate))
+        draws = torch.empty(size, device=surrogate.device)
+        if rule.draws:
+            for own, generator in zip(draws, randomness.generators(step, *stream), strict=True):
+                own.uniform_(generator=generator)
+        return draws
+
+    return Noise(
+        tuple(map(for_view, attack.views, _streams(attack.views))),
+        tuple(map(for_rule, attack.rules, _streams(attack.rules))),
     )
-    rules = (
-        [for_rule(rule, g) for g in randomness.generators(step, *stream)]
-        for rule, stream in zip(attack.rules, _streams(attack.rules), strict=True)
-    )
-    return Noise(tuple(map(torch.stack, views)), tuple(map(torch.stack, rules)))
 
 
 def _streams(parts: Sequence[View | Rule]) -> Iterator[tuple[str, ...]]:
@@ -119,10 +119,16 @@ def ruled_gradient(
 
 
 def first_state(attack: Attack, surrogate: AnySurrogate, clean: Tensor, noise: Noise) -> State:
-    """Costs one pass, with the rules at work, if a view needs the attribution."""
-    state = State(clean[:, None], torch.zeros_like(clean[:, None]), 1 / attack.steps)
+    attribution = clean_attribution(attack, surrogate, clean, noise)
+    return State(clean[:, None], torch.zeros_like(clean[:, None]), 1 / attack.steps, attribution)
+
+
+def clean_attribution(
+    attack: Attack, surrogate: AnySurrogate, clean: Tensor, noise: Noise
+) -> dict[Site, Tensor]:
+    """Costs one pass, with the rules at work, if a view needs it."""
     if not attack.needs_attribution:
-        return state
+        return {}
     assert not isinstance(surrogate, ExportedSurrogate)
     result = surrogate.gradient(
         clean,
@@ -131,7 +137,7 @@ def first_state(attack: Attack, surrogate: AnySurrogate, clean: Tensor, noise: N
         _edits(attack, surrogate, [draws[:, 0] for draws in noise.rules]),
         expose_attribution=True,
     )
-    return replace(state, attribution=result.attribution)
+    return result.attribution
 
 
 def _apply_views(

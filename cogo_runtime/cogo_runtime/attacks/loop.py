@@ -1,19 +1,21 @@
 """The one attack loop."""
 
-import math
-from collections.abc import Callable
+from collections import deque
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from cogo_engine.errors import CogoError
-from cogo_runtime.attacks.gradient import draw_noise, first_state, sample_gradients
+from cogo_runtime.attacks.acceleration import Stepper, stepper
+from cogo_runtime.attacks.gradient import clean_attribution, draw_noise
 from cogo_runtime.attacks.graph_rules import check_graph_fits
 from cogo_runtime.attacks.losses import Opposite
 from cogo_runtime.attacks.method import Attack
 from cogo_runtime.attacks.randomness import ImageRandomness, random_signs
 from cogo_runtime.attacks.square import SquareAttack, search_squares
+from cogo_runtime.attacks.step import OnPasses, Position, Problem, Schedule, project
+from cogo_runtime.attacks.transfers import Download, upload
 from cogo_runtime.surrogate.exported import AnySurrogate, ExportedSurrogate
 
 
@@ -25,9 +27,10 @@ def attack_images(
     levels: int,
     seed: int,
     batch_size: int,
-    on_passes: Callable[[int], object] = lambda passes: None,
+    on_passes: OnPasses = lambda passes: None,
     *,
     targeted: bool = False,
+    compiled: bool = False,
 ) -> Tensor:
     """uint8 images to uint8 images that differ by at most `levels` grey levels.
 
@@ -40,9 +43,8 @@ def attack_images(
         return search_squares(
             attack, surrogate.scores, *arguments, targeted=targeted, grey=surrogate.is_grey
         )
-    adversarial = images.clone()
-    if levels == 0:
-        return adversarial
+    if levels == 0 or not len(images):
+        return images.clone()
     if attack.on_features:
         if targeted:
             raise CogoError(
@@ -53,32 +55,28 @@ def attack_images(
         attack = replace(attack, loss=Opposite(attack.loss))
     if isinstance(surrogate, ExportedSurrogate):
         check_graph_fits(attack, surrogate)
-    samples_per_pass = math.ceil(attack.samples / math.ceil(attack.samples / batch_size))
-    images_per_pass = max(1, batch_size // attack.samples)
-    for start in range(0, len(images), images_per_pass):
-        group = slice(start, start + images_per_pass)
-        randomness = ImageRandomness(images[group], seed, surrogate.device)
-        pixels = images[group].to(surrogate.device).contiguous()
-        clean = pixels / 255
-        if attack.on_features:
-            assert not isinstance(surrogate, ExportedSurrogate)
-            classes = surrogate.features(clean).detach()
-        else:
-            classes = surrogate.predict(pixels) if labels is None else labels[group]
-        # The caller's autocast would run the DCT and the statistics in low precision.
-        with torch.autocast(surrogate.device.type, enabled=False):
-            delta = _perturb(
-                attack,
-                surrogate,
-                clean,
-                classes.to(surrogate.device),
-                levels / 255,
-                randomness,
-                samples_per_pass,
-                on_passes,
-            )
-        adversarial[group] = _quantise(pixels, delta, levels)
-    return adversarial
+
+    pixels, labels = images.cpu(), None if labels is None else labels.cpu()
+    adversarial = torch.empty_like(pixels)
+    waiting: deque[tuple[slice, Download]] = deque()
+
+    def collect(leave: int) -> None:
+        while len(waiting) > leave:
+            group, download = waiting.popleft()
+            adversarial[group], largest = download.result()
+            if attack.steps:
+                _check_gradients(largest, attack, surrogate)
+
+    with stepper(attack, surrogate, images.shape, batch_size, compiled, on_passes) as steps:
+        for start in range(0, len(images), steps.images):
+            group = slice(start, start + steps.images)
+            own = pixels[group], None if labels is None else labels[group]
+            results = _attack_group(attack, surrogate, steps, *own, levels, seed, on_passes)
+            waiting.append((group, Download(results)))
+            # A GPU has the next group queued before the host waits for this one.
+            collect(leave=int(surrogate.device.type == "cuda"))
+        collect(leave=0)
+    return adversarial.to(images.device)
 
 
 def _nudge(generator: torch.Generator, shape: torch.Size) -> Tensor:
@@ -86,69 +84,50 @@ def _nudge(generator: torch.Generator, shape: torch.Size) -> Tensor:
     return random_signs(generator, shape) / 8
 
 
-def _perturb(
+def _attack_group(
     attack: Attack,
     surrogate: AnySurrogate,
-    clean: Tensor,
-    labels: Tensor,
-    eps: float,
-    randomness: ImageRandomness,
-    samples_per_pass: int,
-    on_passes: Callable[[int], object],
-) -> Tensor:
-    shape = clean.shape[1:]
-    delta, momentum = torch.zeros_like(clean), torch.zeros_like(clean)
-    if attack.start:
-        delta = eps * torch.stack([attack.start(g, shape) for g in randomness.generators("start")])
-        # Channels that differed would partly cancel in grey.
-        delta = _project(delta[:, :1] if surrogate.is_grey else delta, clean, eps)
-    largest = clean.new_zeros(len(clean))
+    steps: Stepper,
+    images: Tensor,
+    labels: Tensor | None,
+    levels: int,
+    seed: int,
+    on_passes: OnPasses,
+) -> tuple[Tensor, Tensor]:
+    """The adversarial images, and the largest gradient that each one met."""
+    count, device, shape, eps = len(images), surrogate.device, images.shape[1:], levels / 255
+    if steps.is_static and count < steps.images:
+        padded = torch.arange(steps.images) % count
+        images, labels = images[padded], None if labels is None else labels[padded]
+    randomness = ImageRandomness(images, seed, device)
+    pixels = upload(images.contiguous(), device)
+    clean = pixels / 255
+    if attack.on_features:
+        assert not isinstance(surrogate, ExportedSurrogate)
+        labels = surrogate.features(clean).detach()
+    labels = upload(surrogate.predict(pixels) if labels is None else labels, device)
 
-    for step in range(attack.steps):
-        step_size = attack.step_scale * eps / attack.steps
-        noise = draw_noise(attack, surrogate, randomness, step, shape)
-        if step == 0:
-            state = first_state(attack, surrogate, clean, noise)
-            on_passes(len(clean) * attack.needs_attribution)
-        lookahead = step_size * attack.momentum * momentum[:, None]
-        state = replace(state, lookahead=lookahead, progress=(step + 1) / attack.steps)
+    # The caller's autocast would run the DCT and the statistics in low precision.
+    with torch.autocast(device.type, enabled=False):
+        delta = torch.zeros_like(clean)
+        if attack.start:
+            starts = [attack.start(each, shape) for each in randomness.generators("start")]
+            delta = eps * torch.stack(starts)
+            # Channels that differed would partly cancel in grey.
+            delta = project(delta[:, :1] if surrogate.is_grey else delta, clean, eps)
+        position = Position(delta, torch.zeros_like(clean), clean.new_zeros(len(clean)))
 
-        current = clean + delta  # Eq. 1
-        gradient = torch.zeros_like(clean)
-        for start in range(0, attack.samples, samples_per_pass):
-            count = min(samples_per_pass, attack.samples - start)
-            part = noise.samples(start, start + count)
-            result = sample_gradients(attack, surrogate, current, labels, part, count, state)
-            # Added one at a time, so that rounding does not depend on the batch size.
-            for each in result.image.unbind(1):
-                gradient += each
-            on_passes(len(clean) * count)
-        largest = largest.maximum(gradient.abs().amax((1, 2, 3)))
-        if attack.norm_weight:
-            gradient += attack.samples * attack.norm_weight * _unit_length(delta)
-
-        momentum = attack.momentum * momentum + _unit_mean_magnitude(gradient)
-        delta = _project(delta + step_size * momentum.sign(), clean, eps)
-
-    if attack.steps:
-        _check_gradients(largest, attack, surrogate)
-    return delta
-
-
-def _project(delta: Tensor, clean: Tensor, eps: float) -> Tensor:
-    return (clean + delta.clamp(-eps, eps)).clamp(0, 1) - clean
-
-
-def _unit_length(delta: Tensor) -> Tensor:
-    """The gradient of each image's L2 norm, and 0 at 0."""
-    length = delta.square().sum(3, keepdim=True).sum((1, 2), keepdim=True).sqrt()
-    return delta / length.clamp_min(torch.finfo(delta.dtype).tiny)
-
-
-def _unit_mean_magnitude(gradient: Tensor) -> Tensor:
-    # Row by row first: one long sum is split among threads differently for a lone image.
-    magnitude = gradient.abs().mean(3, keepdim=True).mean((1, 2), keepdim=True)
-    return gradient / magnitude.clamp_min(torch.finfo(gradient.dtype).tiny)
+        for step in range(attack.steps):
+            noise = draw_noise(attack, surrogate, randomness, step, shape)
+            if step == 0:
+                problem = Problem(clean, labels, clean_attribution(attack, surrogate, clean, noise))
+                on_passes(count * attack.needs_attribution)
+            step_size = attack.step_scale * eps / attack.steps
+            schedule = Schedule(eps, step_size, (step + 1) / attack.steps)
+            position = steps.step(problem, position, noise, schedule)
+            if steps.is_static:
+                on_passes(count * attack.samples)
+    return _quantise(pixels, position.delta, levels)[:count], position.largest_gradient[:count]
 
 
 def _check_gradients(largest: Tensor, attack: Attack, surrogate: AnySurrogate) -> None:

@@ -1,6 +1,7 @@
 """Random numbers that belong to an image, so that its batch and position change nothing."""
 
 import hashlib
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,10 +14,15 @@ class ImageRandomness:
     """Streams keyed by the seed, an image's pixels and what the numbers are for."""
 
     def __init__(self, images: Tensor, seed: int, device: torch.device) -> None:
-        self._device = device
-        self._keys = [
-            (seed, hashlib.sha256(image.tobytes()).hexdigest()) for image in images.cpu().numpy()
-        ]
+        self._images, self._seed, self._device = images, seed, device
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    @cached_property
+    def _keys(self) -> list[tuple[int, str]]:
+        images = self._images.cpu().numpy()
+        return [(self._seed, hashlib.sha256(image.tobytes()).hexdigest()) for image in images]
 
     def generators(self, *purpose: str | int) -> list[torch.Generator]:
         """A fresh generator for each image."""

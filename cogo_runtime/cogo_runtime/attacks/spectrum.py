@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Literal
 
 import torch
@@ -16,13 +15,12 @@ MaskDomain = Literal["spectrum", "pixels"]
 InputRange = Literal["unit", "signed"]
 
 
-@lru_cache(maxsize=16)
 def _dct_matrix(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """The orthonormal DCT-II, as [frequency, position]."""
-    index = torch.arange(length, dtype=torch.float64)
+    """The orthonormal DCT-II, as [frequency, position]. A CUDA graph could outlive a cached one."""
+    index = torch.arange(length, dtype=torch.float64, device=device)
     matrix = torch.cos(math.pi * index[:, None] * (index + 0.5) / length) * math.sqrt(2 / length)
     matrix[0] /= math.sqrt(2)
-    return matrix.to(device, dtype)
+    return matrix.to(dtype)
 
 
 def _dct_matrices(planes: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from time import perf_counter
 
 import torch
 
+from cogo_runtime.attacks.acceleration import should_compile
 from cogo_runtime.attacks.loop import attack_images
 from cogo_runtime.attacks.presets import Preset
 from cogo_runtime.benchmark.ceiling import pass_gflop
@@ -25,6 +26,8 @@ from cogo_runtime.surrogate.precision import fastest_if_safe
 log = logging.getLogger("cogo")
 
 _LEVELS = 8
+_LARGE_JOB = 10**6
+"""In images. Its steady speed is what is timed."""
 
 
 def time_attacks(
@@ -57,8 +60,13 @@ def time_attacks(
             run = partial(run, levels=_LEVELS, seed=0, batch_size=batch)
             with peak_memory(device) as peak:
                 warm_up = timed(partial(run, replace(whole, steps=1)), device)
+            compile_seconds = None
+            if should_compile(options.compile, whole, surrogate, batch, _LARGE_JOB):
+                run = partial(run, compiled=True)
+                compile_seconds = timed(partial(run, replace(whole, steps=1)), device)
             # A step costs the same however many there are, and a CPU would need minutes for all.
-            attack = replace(whole, steps=min(whole.steps, max(1, int(options.seconds / warm_up))))
+            steps = whole.steps if device.type == "cuda" else int(options.seconds / warm_up)
+            attack = replace(whole, steps=min(whole.steps, max(1, steps)))
             passes = len(images) * attack.gradient_passes
             repeats = [
                 timed_for(partial(run, attack), device, options.seconds)
@@ -72,6 +80,7 @@ def time_attacks(
                 share_of_ceiling=gflop and 1000 * gflop / ms.median / ceiling(precision),
                 load_seconds=load_seconds,
                 warm_up_seconds=warm_up,
+                compile_seconds=compile_seconds,
                 peak_megabytes=peak.megabytes,
             )
             del run

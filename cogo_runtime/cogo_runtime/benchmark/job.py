@@ -39,6 +39,7 @@ def bench(
     images: int | None = None,
     repeats: int = 3,
     seconds: float = 2,
+    compile: bool | None = None,
     device: str | torch.device = "auto",
     random_weights: bool = False,
 ) -> Benchmark:
@@ -53,6 +54,7 @@ def bench(
         "images": images,
         "repeats": repeats,
         "seconds": seconds,
+        "compile": compile,
         "device": str(device),
         "random_weights": random_weights,
     }

@@ -22,5 +22,6 @@ class BenchOptions(Settings):
     images: Annotated[int, Field(ge=1, le=100_000)] | None = None
     repeats: Annotated[int, Field(ge=1, le=100)] = 3
     seconds: Annotated[float, Field(ge=0, le=3600)] = 2
+    compile: bool | None = None
     device: AnyCase[str] = "auto"
     random_weights: bool = False

@@ -40,6 +40,7 @@ def time_pipeline(
         out=scratch / "run",
         device=options.device,
         precision=options.precision[0],
+        compile=options.compile,
         backend=options.backend[0] if options.backend else "auto",
     )
     request = Request([preset], [8], [surrogate], [target], None)

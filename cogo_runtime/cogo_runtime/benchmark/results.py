@@ -22,6 +22,7 @@ class AttackRow:
     share_of_ceiling: float | None
     load_seconds: float
     warm_up_seconds: float
+    compile_seconds: float | None
     peak_megabytes: float
 
 
@@ -98,6 +99,9 @@ class Benchmark:
         if ceilings := self.ceilings_gflops:
             listed = ", ".join(f"{name} {value:,.0f}" for name, value in ceilings.items())
             yield f"The fastest matrix product here, in GFLOP/s: {listed}."
+        for row in self.attacks:
+            if row.compile_seconds:
+                yield f"Compiling {row.attack} on {row.surrogate} took {row.compile_seconds:.0f} s."
         if any(row.p99_ms is None for row in self.scoring):
             yield f"A 99th percentile needs {FEWEST_FOR_P99} calls. Raise --seconds for more."
         if self.random_weights:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from cogo_runtime.cli.shared import Device
+from cogo_runtime.cli.shared import Compile, Device
 
 log = logging.getLogger("cogo")
 
@@ -37,6 +37,7 @@ def bench(
     images: Annotated[int | None, Option(metavar="N", help="In the pipeline's runs.")] = None,
     repeats: Annotated[int, Option(metavar="N", help="Of each measurement.")] = 3,
     seconds: Annotated[float, Option(metavar="S", help="The least time of a repeat.")] = 2,
+    compile: Compile = None,
     device: Device = None,
     random_weights: Annotated[bool, Option("--random-weights", help="Download nothing.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="For bench.json and bench.png.")] = None,
@@ -58,6 +59,7 @@ def bench(
         images=images,
         repeats=repeats,
         seconds=seconds,
+        compile=compile,
         device=device or "auto",
         random_weights=random_weights,
     )

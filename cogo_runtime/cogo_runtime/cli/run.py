@@ -20,6 +20,7 @@ from cogo_runtime.cli.shared import (
     TARGET_HELP,
     Backend,
     BatchSize,
+    Compile,
     Device,
     Format,
     NoPreflight,
@@ -91,6 +92,7 @@ def run(
     ] = None,
     backend: Backend = None,
     batch_size: BatchSize = None,
+    compile: Compile = None,
     workers: Workers = None,
     ray_address: RayAddress = None,
     shard: Annotated[
@@ -126,6 +128,7 @@ def run(
         "precision": precision,
         "backend": backend,
         "batch_size": batch_size,
+        "compile": compile,
         "workers": workers,
         "ray_address": ray_address,
         "shard": shard,

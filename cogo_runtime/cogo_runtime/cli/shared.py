@@ -27,6 +27,10 @@ Backend = Annotated[
 BatchSize = Annotated[
     str | None, Option(metavar="N", help="Model inputs in one pass, or auto (default).")
 ]
+Compile = Annotated[
+    bool | None,
+    Option("--compile/--no-compile", help="The attack's step, on CUDA. Default: for large jobs."),
+]
 Resolution = Annotated[
     str | None,
     Option(metavar="SIZE", help="Attack images at the model's size, their own, or HEIGHTxWIDTH."),

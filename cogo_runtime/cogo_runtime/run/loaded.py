@@ -7,8 +7,8 @@ import torch
 from cogo_engine.target import Target
 from cogo_runtime.run.options import Execution
 from cogo_runtime.run.participants import EnsembleSpec, Model, open_surrogate, open_targets
+from cogo_runtime.run.remembered import forget_surrogates
 from cogo_runtime.surrogate.exported import AnySurrogate
-from cogo_runtime.surrogate.loading import forget_surrogate
 
 
 class Loaded:
@@ -22,7 +22,7 @@ class Loaded:
     def surrogate(self, model: Model | EnsembleSpec) -> AnySurrogate:
         if self._surrogate and self._surrogate[0] is not model:
             self._surrogate = None
-            forget_surrogate()
+            forget_surrogates()
             _free()
         if self._surrogate is None:
             opened = open_surrogate(model, self.execution, usual_size=self.usual_size)
@@ -39,7 +39,7 @@ class Loaded:
 
     def release(self) -> None:
         self._surrogate = self._target = None
-        forget_surrogate()
+        forget_surrogates()
         _free()
 
 

@@ -35,6 +35,8 @@ class Execution(Settings):
     precision: AnyCase[str] = "auto"
     backend: AnyCase[Backend] = "auto"
     batch_size: Annotated[int, Field(ge=1)] | None = None
+    compile: bool | None = None
+    """None compiles the attack's step where the job is large enough to repay it."""
     seed: int = 0
     workers: Annotated[int, Field(ge=1, le=4096)] | None = None
     ray_address: Annotated[str, Field(min_length=1)] | None = None

@@ -1,11 +1,13 @@
 """Times a little of a run's work."""
 
 from contextlib import suppress
+from dataclasses import replace
 from time import perf_counter
 
 import torch
 from torch import Tensor
 
+from cogo_engine.errors import CogoError
 from cogo_engine.target import Target
 from cogo_runtime.attacks.loop import attack_images
 from cogo_runtime.attacks.method import Attack
@@ -25,6 +27,10 @@ def seconds_per_pass(
     images = image.repeat(max(1, batch_size // attack.samples), 1, 1, 1)
     labels = torch.zeros(len(images), dtype=torch.int64)
     passes, seconds, start = 0, 0.0, perf_counter()
+    if surrogate.device.type == "cuda":  # the first call captures the step
+        with suppress(CogoError):
+            attack_images(replace(attack, steps=1), surrogate, images, labels, 8, 0, batch_size)
+        start = perf_counter()
 
     def count(more: int) -> None:
         nonlocal passes, seconds

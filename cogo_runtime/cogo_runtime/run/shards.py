@@ -10,9 +10,10 @@ import torch
 
 from cogo_engine.errors import CogoError
 from cogo_engine.target import ModelTarget, Target
+from cogo_runtime.attacks.acceleration import should_compile
 from cogo_runtime.attacks.loop import attack_images
 from cogo_runtime.attacks.square import SquareAttack, search_squares
-from cogo_runtime.data.batches import map_by_size
+from cogo_runtime.data.batches import OWN_SIZE, map_by_size
 from cogo_runtime.run.clean import CleanReader
 from cogo_runtime.run.damage import forget_predictions
 from cogo_runtime.run.first_use import check_first_use
@@ -91,7 +92,7 @@ class ShardWorker:
     ) -> np.ndarray:
         images = self._sets[task.set_key]
         name, attack = images.surrogate, self._assignment.attacks[images.key]
-        targeted = self._goals is not None
+        record, targeted = self._manifest.surrogates[name], self._goals is not None
         classes = self._goals if targeted else self._labels
         own = (
             None
@@ -103,14 +104,17 @@ class ShardWorker:
             grey = isinstance(target, ModelTarget) and target.preprocessing.channels == "grey"
             search = partial(search_squares, attack, target, grey=grey)
         else:
-            search = partial(attack_images, attack, self._surrogate(name))
+            surrogate, asked = self._surrogate(name), self._loaded.execution.compile
+            # Images at their own sizes would need a compilation each.
+            alike = len(pixels) if record.size == OWN_SIZE else self._manifest.data.images
+            compiled = should_compile(asked, attack, surrogate, record.batch_size, alike)
+            search = partial(attack_images, attack, surrogate, compiled=compiled)
 
         def work(batch: int) -> np.ndarray:
             arguments = own, images.levels, self._manifest.seed, batch, on_progress
             return search(torch.from_numpy(pixels), *arguments, targeted=targeted).numpy()
 
-        planned = self._manifest.surrogates[name].batch_size
-        return _fitting(work, self.lowered.surrogates, name, planned)
+        return _fitting(work, self.lowered.surrogates, name, record.batch_size)
 
     def _score(
         self, task: Task, on_progress: Progress, _places: list[int], pixels: np.ndarray

@@ -10,6 +10,7 @@ import torch
 
 from cogo_engine.errors import CogoError
 from cogo_engine.target import ModelTarget, Target
+from cogo_runtime.attacks.acceleration import require_compilable
 from cogo_runtime.data.batches import pack
 from cogo_runtime.data.classes import ModelClasses
 from cogo_runtime.data.goals import Goals
@@ -61,10 +62,12 @@ def survey_surrogates(
     sites: dict[str, list[Site]] = defaultdict(list)
     for place, model in enumerate(models):
         surrogate = loaded.surrogate(model)
+        batch_size = loaded.execution.batch_size or surrogate.fitting_batch_size()
         for attack in request.attacks_on(place):
             attack.check_runs_on(surrogate)
+            if options.compile:
+                require_compilable(attack.build(), surrogate, batch_size)
             sites[attack.name] += surrogate.sites
-        batch_size = loaded.execution.batch_size or surrogate.fitting_batch_size()
         record, names = plan.surrogate_record(surrogate, batch_size), surrogate.class_names()
         record.size = options.resolution or record.size
         reads_labels = not (request.ignores_classes(place) or surrogate.headless)

@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -15,6 +16,7 @@ from cogo_runtime.run.damage import discard
 from cogo_runtime.run.loaded import Loaded
 from cogo_runtime.run.manifest import Manifest
 from cogo_runtime.run.options import Share
+from cogo_runtime.run.overlap import idle_target, scoring_meanwhile
 from cogo_runtime.run.ray_pool import RayPool, ray_pool
 from cogo_runtime.run.shards import Lowered, Progress, ShardWorker
 from cogo_runtime.run.store import DamagedError, RunStore
@@ -73,7 +75,7 @@ class Work:
             clean = stack.enter_context(self.read_clean()) if self.images else None
             if not self.loaded.execution.uses_ray:
                 worker = ShardWorker(self.store, self.assignment, self.loaded)
-                self._both_stages(lambda tasks, tell: worker.run(tasks, tell, clean), clean)
+                self._both_stages(partial(self._run_here, worker, clean), clean)
                 return Used(worker.lowered)
             if clean:
                 clean.wait_for_all(self.show_progress)
@@ -88,6 +90,18 @@ class Work:
 
             self._both_stages(on_ray, clean)
             return Used(pools[0].lowered, pools[0].environments) if pools else Used()
+
+    def _run_here(
+        self, worker: ShardWorker, clean: CleanReader | None, tasks: list[Task], tell: Progress
+    ) -> None:
+        with ExitStack() as stack:
+            if tasks[0].target is None and (name := idle_target(self.assignment)):
+                target = self.assignment.targets[name]
+                self.loaded.target(target)  # now, as swapping models would disturb a capture
+                alone = replace(self.assignment, targets={name: target})
+                pending = partial(scoring_tasks, self.store, alone, self.share)
+                stack.enter_context(scoring_meanwhile(worker, pending))
+            worker.run(tasks, tell, clean)
 
     def _both_stages(
         self, run: Callable[[list[Task], Progress], None], clean: CleanReader | None

@@ -9,6 +9,7 @@ from timm.models.vision_transformer import Attention, Block, VisionTransformer
 from torch import Tensor, nn
 
 from cogo_engine.devices import has_onednn
+from cogo_runtime.surrogate.authorship import is_unmodified
 from cogo_runtime.surrogate.quantised import QuantisedLinear
 
 # oneDNN chooses a weight layout for an expected number of rows; any other number still works.
@@ -62,14 +63,9 @@ def replace_layers(
 ) -> None:
     for parent in list(model.modules()):
         for name, child in parent.named_children():
-            if matches(child) and _is_unmodified(child):
+            # A user's hook or patched forward would be lost with the layer.
+            if matches(child) and is_unmodified(child):
                 setattr(parent, name, build(child))
-
-
-def _is_unmodified(layer: nn.Module) -> bool:
-    """A user's hook or patched forward would be lost with the layer."""
-    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks
-    return not any(hooks) and "forward" not in vars(layer)
 
 
 class _PackedProduct(torch.autograd.Function):
@@ -171,5 +167,5 @@ def _trim_last_block(model: Any) -> None:
         return
     last = model.blocks[-1]
     is_standard = type(last) is Block and type(last.attn) is Attention
-    if is_standard and all(map(_is_unmodified, model.modules())):
+    if is_standard and all(map(is_unmodified, model.modules())):
         model.blocks[-1] = HeadTokensBlock(last, tokens)

@@ -15,6 +15,7 @@ from cogo_engine.preprocessing import Preprocessing
 from cogo_runtime.models.classifier import Classifier
 from cogo_runtime.models.head import head_layer
 from cogo_runtime.surrogate.architectures import find_sites
+from cogo_runtime.surrogate.authorship import is_library_code
 from cogo_runtime.surrogate.huggingface import HuggingFaceAttention, is_huggingface_attention
 from cogo_runtime.surrogate.kernels import HeadTokensBlock, quantise, replace_layers, tune
 from cogo_runtime.surrogate.precision import float_type
@@ -46,7 +47,7 @@ class Member:
             for values in (classifier.preprocessing.mean, classifier.preprocessing.std)
         )
         # A user's own forward may mix in fp32 constants, which only autocast reconciles.
-        self._autocast = dtype != self._wide_dtype and not _is_library_code(classifier.module)
+        self._autocast = dtype != self._wide_dtype and not is_library_code(classifier.module)
         self._weight_dtype = self._wide_dtype if self._autocast else dtype
         self._module = classifier.module.to(device, self._weight_dtype)
 
@@ -164,9 +165,3 @@ def resized(images: Tensor, size: tuple[int, int]) -> Tensor:
     if images.shape[2:] == size:
         return images
     return F.interpolate(images, size, mode="bicubic", antialias=True)
-
-
-def _is_library_code(module: nn.Module) -> bool:
-    sources = (type(layer).__module__ for layer in module.modules())
-    libraries = ("timm.", "torch.nn.", "transformers.", "cogo_runtime.")
-    return all(source.startswith(libraries) for source in sources)

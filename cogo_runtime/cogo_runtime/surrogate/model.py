@@ -15,6 +15,7 @@ from cogo_engine.errors import CogoError, brief
 from cogo_engine.hashing import hash_unordered, hash_values
 from cogo_runtime.models.class_names import class_names
 from cogo_runtime.models.classifier import Classifier
+from cogo_runtime.surrogate.authorship import is_plain_library_code
 from cogo_runtime.surrogate.member import Member, Tap
 from cogo_runtime.surrogate.sites import (
     Edit,
@@ -78,6 +79,9 @@ class Surrogate:
                 ]
             )
 
+        self.is_library_code = all(is_plain_library_code(each.module) for each in classifiers)
+        self.kept: dict[str, object] = {}
+        """What an attack has prepared for this surrogate, and may use again."""
         self._current = threading.local()
         self._members = [
             Member(classifier, index, device, dtype, self._tap_at, portable)
@@ -259,9 +263,10 @@ class Surrogate:
 def batch_size_for(activation_bytes: int, device: torch.device) -> int:
     budget = _ACTIVATION_BYTES_PER_CORE * min(torch.get_num_threads(), 8)
     if device.type == "cuda":
-        free, _ = torch.cuda.mem_get_info(device)
-        reusable = torch.cuda.memory_reserved(device)
-        budget = (free + reusable - torch.cuda.memory_allocated(device)) // 2
+        free, total = torch.cuda.mem_get_info(device)
+        reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        # A captured step holds on to its memory, so most is left to targets and to the caller.
+        budget = min((free + reusable) // 2, total // 6)
     return max(1, min(_MAX_BATCH, budget // activation_bytes))
 
 
