@@ -5,6 +5,9 @@ Random numbers are taken from the product's draws, so that the results can be co
 
 import copy
 import math
+from collections import defaultdict
+from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import scipy.fft
@@ -147,8 +150,8 @@ def spectrum_view(x, draws, ramp):
     return torch.tensor(scipy.fft.idctn(spectrum * (0.5 + uniform * np.outer(r, r)), axes=(1, 2)))
 
 
-def rotate(strip, radians):
-    """Bilinear, about the centre, with zeros outside."""
+def rotate(strip, radians, mode="bilinear"):
+    """About the centre, with zeros outside."""
     _, height, width = strip.shape
     y, x = torch.meshgrid(
         *(torch.arange(n, dtype=torch.float64) - (n - 1) / 2 for n in (height, width)),
@@ -156,7 +159,7 @@ def rotate(strip, radians):
     )
     cos, sin = math.cos(radians), math.sin(radians)
     grid = torch.stack([(x * cos - y * sin) * 2 / width, (y * cos + x * sin) * 2 / height], -1)
-    return F.grid_sample(strip[None], grid[None], align_corners=False)[0]
+    return F.grid_sample(strip[None], grid[None], mode, align_corners=False)[0]
 
 
 def shuffled(x, axis, lengths, order):
@@ -179,11 +182,30 @@ def shuffle_and_rotate(x, draws, n=3, degrees=24):
     return turn(torch.cat(strips, 1))
 
 
+def operators(x, draws):
+    """OPS's, one after another."""
+    for number, size, top, left in draws.double().tolist():
+        choices = [torch.clone, lambda z: z.flip(1), lambda z: z.flip(2)]
+        choices += [partial(torch.roll, shifts=int(top * x.shape[1]), dims=1)]
+        choices += [partial(torch.roll, shifts=int(left * x.shape[2]), dims=2)]
+        for degrees in (5, -5, 15, -15, 45, -45, 90, -90, 180):
+            choices += [partial(rotate, radians=math.radians(degrees), mode="nearest")]
+        choices += [partial(torch.div, other=divisor) for divisor in range(2, 9)]
+        placing = torch.tensor([0, size, top, left], dtype=torch.float64)
+        for tenths in range(11, 30, 2):
+            choices += [partial(resize_and_pad, draws=placing, ratio=Fraction(tenths, 10))]
+        assert len(choices) == 31
+        x = choices[int(number)](x)
+    return x
+
+
 def attack(method, model, pixels, label, levels, steps, draws_at, start=None, goal=None, patch=8):
-    """`draws_at(step)` gives the last view's draws, one for each sample."""
+    """`draws_at(step)` gives each view's draws, one for each sample."""
     model = copy.deepcopy(model).double()
     clean, eps = pixels.double() / 255, levels / 255
     a, mu = eps / steps, 0 if method in ("pgd", "ssa", "pna") else 1
+    if method == "mef":
+        a, mu = 2 * a, 0.5
 
     def gradient(view, at, edit=None, extra=lambda leaf: 0):
         leaf = at.clone().requires_grad_()
@@ -194,9 +216,17 @@ def attack(method, model, pixels, label, levels, steps, draws_at, start=None, go
             loss = -F.cross_entropy(logits, torch.tensor([goal]))
         return torch.autograd.grad(loss + extra(leaf), leaf)[0]
 
-    def sample_gradient(step, index, draws):
-        x = clean + delta
+    def sample_gradient(step, index, all_draws):
+        x, draws = clean + delta, all_draws[-1]
         match method:
+            case "mef":
+                g = gradient(torch.clone, x + 2 * eps * draws + 0.15 * eps * h[index])
+                h[index] = g / g.abs().mean() - 0.9 * h[index]
+                return g
+            case "ops" if index == 0:
+                return gradient(torch.clone, x)
+            case "ops":
+                return gradient(lambda z: operators(z + eps * all_draws[0], draws), x)
             case "mim" | "pgd":
                 return gradient(torch.clone, x)
             case "tim":
@@ -228,6 +258,7 @@ def attack(method, model, pixels, label, levels, steps, draws_at, start=None, go
         raise AssertionError(method)
 
     delta, m = torch.zeros_like(clean), torch.zeros_like(clean)
+    h = defaultdict(int)
     if start is not None:
         delta = (clean + eps * start).clamp(0, 1) - clean
     for step in range(steps):

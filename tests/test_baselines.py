@@ -12,6 +12,7 @@ import literal
 import literal_baselines as slow
 from cogo_runtime.attacks.gradient import draw_noise, first_state, sample_gradients
 from cogo_runtime.attacks.loop import attack_images
+from cogo_runtime.attacks.neighbours import NoisyNeighbours, RandomOperators
 from cogo_runtime.attacks.presets import PRESETS, build_attack, parse_attack
 from cogo_runtime.attacks.randomness import ImageRandomness
 from cogo_runtime.attacks.regularisation import scale_extremes
@@ -27,6 +28,8 @@ SETTINGS = {
     "sini": "sini:",
     "ssa": "ssa:samples=2,",
     "bsr": "bsr:samples=2,",
+    "mef": "mef:samples=3,",
+    "ops": "ops:samples=4,neighbours=2,",
     "pna": "pna:patch_size=8,",
     "tgr": "tgr:",
     "gns-hfa": "gns-hfa:samples=2,",
@@ -52,7 +55,7 @@ def disagreement(method, reference, architecture, steps, goals=None):
 
         def draws_at(step, randomness=randomness):
             noise = draw_noise(attack, surrogate, randomness, step, PIXELS.shape[1:])
-            return noise.views[-1][0] if noise.views else [None]
+            return zip(*(each[0] for each in noise.views), strict=True) if noise.views else [[None]]
 
         start = attack.start and attack.start(*randomness.generators("start"), pixels.shape)
         goal = int(goals[index]) if targeted else None
@@ -203,3 +206,27 @@ def test_the_passes_reported_are_the_passes_made(method):
     surrogate.logits = lambda images: made.append(len(images)) or logits(images)
     attack_images(attack, surrogate, PIXELS, LABELS, 8, 0, 3, reported.append)
     assert sum(made) == sum(reported) == 2 * attack.gradient_passes
+
+
+@pytest.mark.parametrize("size", [(32, 32), (30, 44)])
+def test_every_operator_of_ops(size):
+    view, image = RandomOperators(), make_images(1, size).double() / 255
+    draws = view.draw(torch.Generator().manual_seed(0), 120, image.shape[1:])
+    assert draws[..., 0].unique().tolist() == list(range(31))
+    for actual, own in zip(view(image[:, None], draws[None], None)[0], draws, strict=True):
+        # A turn may land halfway between two pixels.
+        assert (actual - slow.operators(image[0], own)).abs().median() < 1e-9
+        assert ((actual - slow.operators(image[0], own)).abs() > 1e-6).float().mean() < 0.02
+
+
+def test_ops_shares_noise_of_six_radii_among_its_samples():
+    draws = NoisyNeighbours(60).draw(torch.Generator().manual_seed(0), 121, (3, 16, 16))
+    assert not draws[0].any()
+    assert draws[1:61].equal(draws[61:])
+    assert (2 * draws[1:].abs().amax((1, 2, 3))).ceil().unique().tolist() == [1, 2, 3, 4, 5, 6]
+
+
+def test_mefs_memory_follows_each_sample_through_a_split_batch():
+    attack, surrogate = build_attack("mef:samples=3,steps=3"), make_surrogate(tiny_vit())
+    whole, split = (attack_images(attack, surrogate, PIXELS, LABELS, 8, 0, n) for n in (6, 2))
+    assert whole.equal(split)

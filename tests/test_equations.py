@@ -251,7 +251,9 @@ def test_views_and_rules_stay_on_the_device(method):
         edited = rule.for_pass()(gradient, site, draws)
         assert (edited.shape, edited.dtype, edited.is_meta) == (shape, gradient.dtype, True)
     images = torch.empty(2, 5, 3, 32, 32, device="meta")
-    state = State(images[:, :1], images[:, :1], 1, {SITE: torch.empty(2, 4, 4, device="meta")})
+    state = State(
+        images[:, :1], images[:, :1], 1, 0.1, images, {SITE: torch.empty(2, 4, 4, device="meta")}
+    )
     for view in attack.views:
         draws = torch.stack([view.draw(torch.Generator(), 5, images.shape[2:])] * 2).to("meta")
         viewed = view(images, draws, state)

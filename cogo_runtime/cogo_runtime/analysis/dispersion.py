@@ -72,6 +72,7 @@ def measure_dispersion(
     attack: Attack,
     surrogate: Surrogate,
     subject: Subject,
+    levels: int,
     seed: int,
     batch_size: int,
     on_passes: Callable[[int], object],
@@ -87,7 +88,7 @@ def measure_dispersion(
         pixels, step = (clean, 0) if at == "clean" else (adversarial, method.steps)
         randomness = ImageRandomness(clean, seed, surrogate.device)
         noise = draw_noise(method, surrogate, randomness, step, clean.shape[1:])
-        state = first_state(method, surrogate, clean / 255, noise)
+        state = first_state(method, surrogate, clean / 255, noise, levels / 255)
         state = state if at == "clean" else replace(state, progress=1.0)
         found = []
         for start in range(0, method.samples, batch_size):

@@ -166,7 +166,9 @@ def _execute(
             if "sensitivity" in options.analyses:
                 result.sensitivity[subject.surrogate] = sensitivity_maps(exact, subject, batch)
             for attack in dispersed:
-                found = measure_dispersion(attack, exact, subject, options.seed, batch, bar.update)
+                found = measure_dispersion(
+                    attack, exact, subject, levels, options.seed, batch, bar.update
+                )
                 result.dispersion.extend(found)
 
     record = _record(options, data, surrogates, presets, levels)

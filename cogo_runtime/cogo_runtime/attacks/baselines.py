@@ -7,9 +7,18 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, Field
 
 from cogo_runtime.attacks.method import Attack, Rule, View
+from cogo_runtime.attacks.neighbours import GuidedNeighbours, NoisyNeighbours, RandomOperators
 from cogo_runtime.attacks.parts import tgr_rules
 from cogo_runtime.attacks.patches import ImportantPatches, PatchOut
-from cogo_runtime.attacks.preset import GradientPreset, NonNegative, Preset, Samples, Share
+from cogo_runtime.attacks.preset import (
+    GradientPreset,
+    NonNegative,
+    Preset,
+    Samples,
+    Share,
+    Steps,
+    StepScale,
+)
 from cogo_runtime.attacks.randomness import random_signs, random_uniform
 from cogo_runtime.attacks.regularisation import AdaptiveRegularisation, ChannelScaling
 from cogo_runtime.attacks.shuffle import ShuffleAndRotate
@@ -95,6 +104,33 @@ class Bsr(GradientPreset):
 
     def views(self) -> Sequence[View]:
         return [ShuffleAndRotate(self.blocks, self.degrees)]
+
+
+class Mef(GradientPreset):
+    """Maximin expected flatness: gradients from guided random points around the image."""
+
+    method = "mef"
+    steps: Steps = 20
+    samples: Samples = 20
+    step_scale: StepScale = 2.0
+    momentum: Share = 0.5
+    radius: NonNegative = 2.0
+    guidance: NonNegative = 0.15
+    memory_decay: Share = 0.9
+
+    def views(self) -> Sequence[View]:
+        return [GuidedNeighbours(self.radius, self.guidance, self.memory_decay)]
+
+
+class Ops(GradientPreset):
+    """Operator-perturbation sampling: noisy copies of the image, under rows of random operators."""
+
+    method = "ops"
+    samples: Annotated[int, Field(ge=2, le=1000)] = 901
+    neighbours: Samples = 30
+
+    def views(self) -> Sequence[View]:
+        return [NoisyNeighbours(self.neighbours), RandomOperators()]
 
 
 class Ssa(GradientPreset):

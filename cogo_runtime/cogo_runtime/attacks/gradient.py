@@ -118,9 +118,17 @@ def ruled_gradient(
     )
 
 
-def first_state(attack: Attack, surrogate: AnySurrogate, clean: Tensor, noise: Noise) -> State:
-    attribution = clean_attribution(attack, surrogate, clean, noise)
-    return State(clean[:, None], torch.zeros_like(clean[:, None]), 1 / attack.steps, attribution)
+def first_state(
+    attack: Attack, surrogate: AnySurrogate, clean: Tensor, noise: Noise, eps: float = 8 / 255
+) -> State:
+    images, attribution = clean[:, None], clean_attribution(attack, surrogate, clean, noise)
+    memory = first_memory(attack, clean)[:, :1]
+    return State(images, torch.zeros_like(images), 1 / attack.steps, eps, memory, attribution)
+
+
+def first_memory(attack: Attack, clean: Tensor) -> Tensor:
+    samples = 0 if attack.memory_decay is None else attack.samples
+    return clean.new_zeros(len(clean), samples, *clean.shape[1:])
 
 
 def clean_attribution(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cogo_engine.errors import CogoError
 from cogo_runtime.attacks.acceleration import Stepper, stepper
-from cogo_runtime.attacks.gradient import clean_attribution, draw_noise
+from cogo_runtime.attacks.gradient import clean_attribution, draw_noise, first_memory
 from cogo_runtime.attacks.graph_rules import check_graph_fits
 from cogo_runtime.attacks.losses import Opposite
 from cogo_runtime.attacks.method import Attack
@@ -115,7 +115,8 @@ def _attack_group(
             delta = eps * torch.stack(starts)
             # Channels that differed would partly cancel in grey.
             delta = project(delta[:, :1] if surrogate.is_grey else delta, clean, eps)
-        position = Position(delta, torch.zeros_like(clean), clean.new_zeros(len(clean)))
+        memory, largest = first_memory(attack, clean), clean.new_zeros(len(clean))
+        position = Position(delta, torch.zeros_like(clean), memory, largest)
 
         for step in range(attack.steps):
             noise = draw_noise(attack, surrogate, randomness, step, shape)

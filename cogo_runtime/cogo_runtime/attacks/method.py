@@ -23,6 +23,9 @@ class State:
     """The move that momentum alone would make: step size times momentum factor times momentum."""
     progress: float
     """(step + 1) / steps."""
+    eps: float
+    memory: Tensor
+    """For each sample, if a view has a `memory_decay`: see there."""
     attribution: Mapping[Site, Tensor] = field(default_factory=dict)
     """Of the clean image, if a view asks for it."""
 
@@ -42,6 +45,8 @@ class View(ABC):
     """Whether the gradient passes back through it, or is taken at the transformed image."""
     stage: ClassVar[Stage] = Stage.IMAGE
     needs_attribution: ClassVar[bool] = False
+    memory_decay: float | None = None
+    """If set, after each step a sample's memory becomes g / mean|g| - memory_decay * memory."""
 
     def draw(self, generator: torch.Generator, samples: int, shape: torch.Size) -> Tensor:
         """One image's random numbers for one step, as [sample, ...]."""
@@ -118,6 +123,10 @@ class Attack:
     @property
     def needs_attribution(self) -> bool:
         return any(view.needs_attribution for view in self.views)
+
+    @property
+    def memory_decay(self) -> float | None:
+        return next((v.memory_decay for v in self.views if v.memory_decay is not None), None)
 
     @property
     def site_kinds(self) -> list[SiteKind]:

@@ -18,6 +18,7 @@ from cogo_runtime.surrogate.sites import Site
 NonNegative = Annotated[Number, Field(ge=0, le=1000)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 StepScale = Annotated[Number, Field(gt=0, le=1000)]
+Steps = Annotated[int, Field(ge=1, le=10_000)]
 Samples = Annotated[int, Field(ge=1, le=1000)]
 Names = Annotated[str, AfterValidator(lambda text: "".join(text.lower().split()))]
 
@@ -67,7 +68,7 @@ class Preset(Settings):
 class GradientPreset(Preset):
     """The loop's own parameters. A subclass names its views and rules."""
 
-    steps: Annotated[int, Field(ge=1, le=10_000)] = 10
+    steps: Steps = 10
     samples: Samples = 1
     step_scale: StepScale = 1.0
     momentum: Share = 1.0

@@ -18,7 +18,8 @@ __all__ = ["ATTACKS", "PRESETS", "Preset", "build_attack", "find_preset", "parse
 
 _BUILT_IN: tuple[type[Preset], ...] = (
     *(Cogo, CogoLiteral, baselines.Att, baselines.GnsHfa, baselines.Tgr, baselines.Pna),
-    *(baselines.Ssa, baselines.Bsr, baselines.Sini, baselines.Dim, baselines.Tim),
+    *(baselines.Ssa, baselines.Bsr, baselines.Mef, baselines.Ops),
+    *(baselines.Sini, baselines.Dim, baselines.Tim),
     *(baselines.Mim, baselines.Pgd, baselines.RandomNoise),
 )
 PRESETS = {preset.method: preset for preset in _BUILT_IN}

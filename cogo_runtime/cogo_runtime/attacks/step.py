@@ -35,6 +35,7 @@ class Position(NamedTuple):
 
     delta: Tensor
     momentum: Tensor
+    memory: Tensor
     largest_gradient: Tensor
 
 
@@ -54,17 +55,25 @@ def take_step(
     clean, labels, attribution = problem
     delta, momentum = position.delta, attack.momentum * position.momentum
     lookahead = schedule.step_size * momentum[:, None]
-    state = State(clean[:, None], lookahead, schedule.progress, attribution)
 
     current = clean + delta  # Eq. 1
-    gradient = torch.zeros_like(clean)
+    gradient, memories = torch.zeros_like(clean), []
     for start in range(0, attack.samples, samples_per_pass):
         count = min(samples_per_pass, attack.samples - start)
-        part = noise.samples(start, start + count)
+        part, memory = (
+            noise.samples(start, start + count),
+            position.memory[:, start : start + count],
+        )
+        state = State(
+            clean[:, None], lookahead, schedule.progress, schedule.eps, memory, attribution
+        )
         result = sample_gradients(attack, surrogate, current, labels, part, count, state)
         # Added one at a time, so that rounding does not depend on the batch size.
         for each in result.image.unbind(1):
             gradient += each
+        if attack.memory_decay is not None:
+            memory = _unit_mean_magnitude(result.image) - attack.memory_decay * memory
+        memories.append(memory)
         on_passes(len(clean) * count)
     largest = position.largest_gradient.maximum(gradient.abs().amax((1, 2, 3)))
     if attack.norm_weight:
@@ -72,7 +81,7 @@ def take_step(
 
     momentum = momentum + _unit_mean_magnitude(gradient)
     delta = project(delta + schedule.step_size * momentum.sign(), clean, schedule.eps)
-    return Position(delta, momentum, largest)
+    return Position(delta, momentum, torch.cat(memories, 1), largest)
 
 
 def project(delta: Tensor, clean: Tensor, eps: float) -> Tensor:
@@ -87,5 +96,5 @@ def _unit_length(delta: Tensor) -> Tensor:
 
 def _unit_mean_magnitude(gradient: Tensor) -> Tensor:
     # Row by row first: one long sum is split among threads differently for a lone image.
-    magnitude = gradient.abs().mean(3, keepdim=True).mean((1, 2), keepdim=True)
+    magnitude = gradient.abs().mean(-1, keepdim=True).mean((-3, -2), keepdim=True)
     return gradient / magnitude.clamp_min(torch.finfo(gradient.dtype).tiny)

@@ -80,16 +80,36 @@ class ResizeAndPad(View):
 
     def _matrix(self, length: int, size: Tensor, offset: Tensor) -> Tensor:
         smallest, canvas = sorted((length, max(1, int(self.ratio * length))))
-        side = smallest + (size * (canvas - smallest)).floor()
-        start = (offset * (canvas - side + 1)).floor()
-        inside = _positions(canvas, size)[:, None] - start
-        placed = self._resize(inside, length, side) * ((inside >= 0) & (inside < side))
-        return self._resize(_positions(length, size)[:, None], canvas, length) @ placed
+        return resize_and_pad_matrix(length, smallest, canvas, size, offset, self.resampling)
 
-    def _resize(self, outputs: Tensor, old_length: int, new_length: Tensor | int) -> Tensor:
-        """The weight of each old pixel in the new pixels at `outputs`, a column."""
-        if self.resampling == "nearest":
-            source = (outputs * old_length / new_length).floor()
-        else:
-            source = ((outputs + 0.5) * old_length / new_length - 0.5).clamp(0, old_length - 1)
-        return (1 - (source - _positions(old_length, outputs)).abs()).clamp_min(0)
+
+def resize_and_pad_matrix(
+    length: int,
+    smallest: int,
+    canvas: Tensor | int,
+    size: Tensor,
+    offset: Tensor,
+    resampling: Resampling,
+) -> Tensor:
+    """Resizes to a side from `smallest` up to `canvas`, pads to that, and resizes back."""
+
+    def source(outputs: Tensor, old_length: Tensor | int, new_length: Tensor | int) -> Tensor:
+        if resampling == "nearest":
+            return (outputs * old_length / new_length).floor()
+        position = ((outputs + 0.5) * old_length / new_length - 0.5).clamp_min(0)
+        return position.clamp_max(old_length - 1)
+
+    def share(position: Tensor, pixel: Tensor) -> Tensor:
+        return (1 - (position - pixel).abs()).clamp_min(0)
+
+    def through(pixel: Tensor) -> Tensor:
+        inside = pixel - start
+        weight = share(on_canvas, pixel) * ((inside >= 0) & (inside < side))
+        return weight * share(source(inside, length, side), positions)
+
+    positions = _positions(length, size)
+    side = smallest + (size * (canvas - smallest)).floor()
+    start = (offset * (canvas - side + 1)).floor()
+    on_canvas = source(positions[:, None], canvas, length)
+    # Each output reads two pixels of the canvas, so no tensor has the canvas's size.
+    return through(on_canvas.floor()) + through(on_canvas.floor() + 1)
