@@ -92,7 +92,7 @@ def test_a_compiled_step_makes_the_same_images(method, monkeypatch):
     attack = replace(build_attack(method), steps=2)
     surrogate = make_surrogate(tiny_vit(DISTILLED), device=CUDA)
     arguments = surrogate, make_images(5), torch.arange(5), 8, 0, 3 * attack.samples
-    actual = attack_images(attack, *arguments, compiled=True)
+    actual = attack_images(attack, *arguments, compiling="required")
     assert surrogate.kept["step"]._run.__name__ == "replay"
     assert share_different(actual, operator_by_operator(monkeypatch, attack, *arguments)) < 0.01
     assert share_different(actual, attack_images(replace(attack, rules=()), *arguments)) > 0.05

@@ -1,6 +1,7 @@
 """The CUDA path's logic without a GPU. A trace stands in for a capture, and freezes as much."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -85,8 +86,8 @@ def test_a_smaller_shard_is_not_compiled_again(surrogate, traces, monkeypatch):
     made = traces()
     monkeypatch.setattr(graphs, "compiled", lambda function, example: function)
     for count in (4, 1):
-        images = make_images(count)
-        assert len(attack_images(short("mim"), surrogate, images, None, 8, 0, 4, compiled=True))
+        arguments = short("mim"), surrogate, make_images(count), None, 8, 0, 4
+        assert len(attack_images(*arguments, compiling="required")) == count
     assert len(made) == 1
 
 
@@ -113,10 +114,33 @@ def test_only_a_large_job_is_compiled_unasked(surrogate, traces, monkeypatch):
     monkeypatch.setattr(graphs, "has_compiler", lambda device: True)
     surrogate.activation_bytes = 65_000_000  # ViT-B/16's
     job = build_attack("cogo"), surrogate, 200
-    assert not acceleration.should_compile(None, *job, 100)
-    assert acceleration.should_compile(True, *job, 100)
-    assert acceleration.should_compile(None, *job, 50_000)
-    assert not acceleration.should_compile(False, *job, 50_000)
+    assert acceleration.choose_compiling(None, *job, 100) == "no"
+    assert acceleration.choose_compiling(True, *job, 100) == "required"
+    assert acceleration.choose_compiling(None, *job, 50_000) == "if possible"
+    assert acceleration.choose_compiling(False, *job, 50_000) == "no"
+
+
+def test_a_compiler_that_gets_it_wrong_is_never_used(surrogate, traces, monkeypatch, caplog):
+    arguments = short("mim"), surrogate, make_images(2), None, 8, 0, 2
+    traces()
+    expected = attack_images(*arguments)
+    monkeypatch.setattr(graphs, "compiled", lambda f, _: lambda *x: [-each for each in f(*x)])
+    assert attack_images(*arguments, compiling="if possible").equal(expected)
+    assert "could not be compiled" in caplog.text
+    with pytest.raises(CogoError, match=r"cosine of -1\.00"):
+        attack_images(*arguments, compiling="required")
+
+
+def test_the_compiler_takes_the_whole_step_and_keeps_its_rules(surrogate, traces, monkeypatch):
+    """Up to the making of kernels, which takes minutes on a CPU. The GPU tests go further."""
+    attack = short("cogo:pairs=60,alpha=0.3")
+    arguments = surrogate, make_images(1), None, 8, 0, 2
+    expected, unruled = (attack_images(a, *arguments) for a in (attack, replace(attack, rules=())))
+    traces()
+    monkeypatch.setattr(graphs, "captured", lambda f, _: lambda *x: f(*map(torch.as_tensor, x)))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    actual = attack_images(attack, *arguments, compiling="required")
+    assert (actual != expected).float().mean() < 0.002 < 0.05 < (actual != unruled).float().mean()
 
 
 def test_compiling_is_refused_where_it_cannot_be_done():

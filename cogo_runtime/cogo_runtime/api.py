@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from cogo_engine.errors import CogoError, brief
-from cogo_runtime.attacks.acceleration import should_compile
+from cogo_runtime.attacks.acceleration import choose_compiling
 from cogo_runtime.attacks.budget import budget_levels
 from cogo_runtime.attacks.loop import attack_images
 from cogo_runtime.attacks.method import Attack
@@ -98,7 +98,7 @@ def attack[Images: (Tensor, np.ndarray)](
                 *(recipe, model, pixels, classes, levels, execution.seed),
                 on_passes=bar.update,
                 targeted=target_labels is not None,
-                compiled=should_compile(execution.compile, recipe, model, batch, len(pixels)),
+                compiling=choose_compiling(execution.compile, recipe, model, batch, len(pixels)),
             )
             adversarial, _ = within_memory(work, batch, model.name)
     if given.is_floating_point():

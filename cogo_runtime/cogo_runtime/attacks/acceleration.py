@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -23,8 +23,12 @@ from cogo_runtime.surrogate.model import Surrogate
 
 log = logging.getLogger("cogo")
 
-# Compiling saves memory traffic, and pays for itself at about 400,000 passes of ViT-B/16.
+Compiling = Literal["no", "if possible", "required"]
+
+# Compiling saves memory traffic. This is about 400,000 passes of ViT-B/16, or two GPU minutes.
 _ACTIVATION_BYTES_WORTH_COMPILING = 2.5e13
+# Rounding alone takes a ViT's gradient in bf16 to a cosine of about 0.8.
+_LEAST_COSINE = 0.3
 
 
 def obstacle(attack: Attack, surrogate: AnySurrogate, batch_size: int) -> str | None:
@@ -51,17 +55,19 @@ def require_compilable(attack: Attack, surrogate: AnySurrogate, batch_size: int)
         raise CogoError(f"{attack.name} cannot be compiled, as {cause}. Remove the compile option.")
 
 
-def should_compile(
+def choose_compiling(
     asked: bool | None, attack: Attack, surrogate: AnySurrogate, batch_size: int, images: int
-) -> bool:
+) -> Compiling:
     """Unasked, by the job's size alone, so that a job rounds the same way each time."""
     if asked:
         require_compilable(attack, surrogate, batch_size)
-    if asked is not None or obstacle(attack, surrogate, batch_size):
-        return bool(asked)
+        return "required"
+    if asked is False or obstacle(attack, surrogate, batch_size):
+        return "no"
     assert isinstance(surrogate, Surrogate)
     traffic = images * attack.gradient_passes * surrogate.activation_bytes
-    return traffic >= _ACTIVATION_BYTES_WORTH_COMPILING and graphs.has_compiler(surrogate.device)
+    is_worth_it = traffic >= _ACTIVATION_BYTES_WORTH_COMPILING
+    return "if possible" if is_worth_it and graphs.has_compiler(surrogate.device) else "no"
 
 
 @dataclass
@@ -70,7 +76,7 @@ class _GraphStep:
 
     attack: Attack
     image_shape: torch.Size
-    is_compiled: bool
+    compiling: Compiling
     images: int
     _run: graphs.Flat | None = field(default=None, init=False)
 
@@ -86,20 +92,29 @@ class _GraphStep:
             return tuple(step(*pytree.tree_unflatten(tensors, layout)))
 
         inputs = [torch.as_tensor(leaf, device=surrogate.device).clone() for leaf in leaves]
-        function = self._compiled(flat, inputs) if self.is_compiled else flat
-        return graphs.captured(function, inputs) or flat
+        function = flat if self.compiling == "no" else self._compiled(flat, inputs)
+        return graphs.captured(function, inputs) or function
 
     def _compiled(self, flat: graphs.Flat, inputs: list[Tensor]) -> graphs.Flat:
-        log.info("Compiling the attack's step, which takes up to a minute")
+        log.info("Compiling the attack's step")
         try:
-            return graphs.compiled(flat, inputs)
+            result = graphs.compiled(flat, inputs)
+            _check_alike(Position(*result(*inputs)), Position(*flat(*inputs)))
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
-            raise CogoError(
-                f"The attack's step could not be compiled: {brief(error)}. "
-                "Add --no-compile, or in Python compile=False."
-            ) from error
+            failure = f"The attack's step could not be compiled: {brief(error)}."
+            if self.compiling == "required":
+                raise CogoError(f"{failure} Use --no-compile, or compile=False.") from error
+            log.warning("%s It runs as it is, which only takes longer.", failure)
+            return flat
+        return result
+
+
+def _check_alike(compiled: Position, eager: Position) -> None:
+    cosines = torch.cosine_similarity(compiled.momentum.flatten(1), eager.momentum.flatten(1))
+    if not cosines.mean() > _LEAST_COSINE:
+        raise ValueError(f"its gradient has a cosine of {cosines.mean():.2f} with the true one")
 
 
 @dataclass(frozen=True)
@@ -117,7 +132,7 @@ def stepper(
     surrogate: AnySurrogate,
     shape: torch.Size,
     batch_size: int,
-    compiled: bool,
+    compiling: Compiling,
     on_passes: OnPasses,
 ) -> Iterator[Stepper]:
     """For a batch of images of this `shape`."""
@@ -130,7 +145,7 @@ def stepper(
     assert isinstance(surrogate, Surrogate)
     # The schedule is an input, so these settings are no part of a graph.
     bare = replace(attack, name="", steps=1, step_scale=1, start=None)
-    wanted = _GraphStep(bare, shape[1:], compiled, _even_part(shape[0], most))
+    wanted = _GraphStep(bare, shape[1:], compiling, _even_part(shape[0], most))
     # Taken out while in use, so that no other thread writes to its inputs.
     step = _reused(surrogate.kept.pop("step", None), wanted, most)
     yield Stepper(partial(step, surrogate), step.images, is_static=True)
@@ -141,7 +156,7 @@ def _reused(kept: Any, wanted: _GraphStep, most: int) -> _GraphStep:
     if kept is None or replace(kept, images=wanted.images) != wanted:
         return wanted
     # Padding a run's last shard is much quicker than compiling again.
-    largest = most if wanted.is_compiled else wanted.images
+    largest = wanted.images if wanted.compiling == "no" else most
     return kept if wanted.images <= kept.images <= largest else wanted
 
 

@@ -33,9 +33,7 @@ def has_compiler(device: torch.device) -> bool:
 
 def compiled(function: Flat, example: Sequence[Tensor]) -> Flat:
     """Traced first, as torch.compile cannot follow autograd.grad into a rule."""
-    result = torch.compile(traced(function, example), fullgraph=True, dynamic=False)
-    result(*example)
-    return result
+    return torch.compile(traced(function, example), fullgraph=True, dynamic=False)
 
 
 def captured(function: Flat, inputs: Sequence[Tensor]) -> Flat | None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cogo_engine.errors import CogoError
-from cogo_runtime.attacks.acceleration import Stepper, stepper
+from cogo_runtime.attacks.acceleration import Compiling, Stepper, stepper
 from cogo_runtime.attacks.gradient import clean_attribution, draw_noise, first_memory
 from cogo_runtime.attacks.graph_rules import check_graph_fits
 from cogo_runtime.attacks.losses import Opposite
@@ -30,7 +30,7 @@ def attack_images(
     on_passes: OnPasses = lambda passes: None,
     *,
     targeted: bool = False,
-    compiled: bool = False,
+    compiling: Compiling = "no",
 ) -> Tensor:
     """uint8 images to uint8 images that differ by at most `levels` grey levels.
 
@@ -67,7 +67,7 @@ def attack_images(
             if attack.steps:
                 _check_gradients(largest, attack, surrogate)
 
-    with stepper(attack, surrogate, images.shape, batch_size, compiled, on_passes) as steps:
+    with stepper(attack, surrogate, images.shape, batch_size, compiling, on_passes) as steps:
         for start in range(0, len(images), steps.images):
             group = slice(start, start + steps.images)
             own = pixels[group], None if labels is None else labels[group]

@@ -8,7 +8,7 @@ from time import perf_counter
 
 import torch
 
-from cogo_runtime.attacks.acceleration import should_compile
+from cogo_runtime.attacks.acceleration import choose_compiling
 from cogo_runtime.attacks.loop import attack_images
 from cogo_runtime.attacks.presets import Preset
 from cogo_runtime.benchmark.ceiling import pass_gflop
@@ -61,8 +61,8 @@ def time_attacks(
             with peak_memory(device) as peak:
                 warm_up = timed(partial(run, replace(whole, steps=1)), device)
             compile_seconds = None
-            if should_compile(options.compile, whole, surrogate, batch, _LARGE_JOB):
-                run = partial(run, compiled=True)
+            if choose_compiling(options.compile, whole, surrogate, batch, _LARGE_JOB) != "no":
+                run = partial(run, compiling="required")
                 compile_seconds = timed(partial(run, replace(whole, steps=1)), device)
             # A step costs the same however many there are, and a CPU would need minutes for all.
             steps = whole.steps if device.type == "cuda" else int(options.seconds / warm_up)

@@ -10,7 +10,7 @@ import torch
 
 from cogo_engine.errors import CogoError
 from cogo_engine.target import ModelTarget, Target
-from cogo_runtime.attacks.acceleration import should_compile
+from cogo_runtime.attacks.acceleration import choose_compiling
 from cogo_runtime.attacks.loop import attack_images
 from cogo_runtime.attacks.square import SquareAttack, search_squares
 from cogo_runtime.data.batches import OWN_SIZE, map_by_size
@@ -107,8 +107,8 @@ class ShardWorker:
             surrogate, asked = self._surrogate(name), self._loaded.execution.compile
             # Images at their own sizes would need a compilation each.
             alike = len(pixels) if record.size == OWN_SIZE else self._manifest.data.images
-            compiled = should_compile(asked, attack, surrogate, record.batch_size, alike)
-            search = partial(attack_images, attack, surrogate, compiled=compiled)
+            compiling = choose_compiling(asked, attack, surrogate, record.batch_size, alike)
+            search = partial(attack_images, attack, surrogate, compiling=compiling)
 
         def work(batch: int) -> np.ndarray:
             arguments = own, images.levels, self._manifest.seed, batch, on_progress
