@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from PIL import Image
 from timm.models import save_for_hf
 
+from cogo_runtime.attacks.presets import build_attack
 from cogo_runtime.models.classifier import adopt_module
 from cogo_runtime.surrogate.model import Surrogate
 
@@ -33,6 +34,14 @@ def tiny_vit(name="vit_tiny_patch16_224", seed=0, **overrides):
 
 def make_surrogate(model, dtype=torch.float32, device=CPU, size=None):
     return Surrogate(adopt_module(model, "tiny", size), device, dtype)
+
+
+def shortened(method, steps):
+    """With at most two samples. cogo-plus gets its budget in steps."""
+    if method == "cogo-plus":
+        return f"{method}:passes={2 * steps}"
+    samples = ",samples=2" * (build_attack(method).samples > 1)
+    return method if method == "noise" else f"{method}:steps={steps}{samples}"
 
 
 def save_checkpoint(model, folder, **config):

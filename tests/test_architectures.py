@@ -25,6 +25,7 @@ from support import (
     make_surrogate,
     relative_error,
     save_checkpoint,
+    shortened,
     tiny_vit,
     write_folder,
 )
@@ -170,9 +171,8 @@ def test_damping_q_and_k_is_damping_the_attention_map(name):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 @pytest.mark.parametrize("method", WITH_SITES)
 def test_every_method_runs_and_an_image_does_not_depend_on_its_batch(name, method):
-    samples = ",samples=2" if build_attack(method).samples > 1 else ""
     attack = partial(
-        cogo.attack, surrogate=build(name), method=f"{method}:steps=2{samples}", precision="bf16"
+        cogo.attack, surrogate=build(name), method=shortened(method, 2), precision="bf16"
     )
     first = attack(PIXELS, LABELS, batch_size=8)
     second = attack(torch.stack([255 - PIXELS[0], PIXELS[1]]), [5, 2], batch_size=8)
@@ -257,16 +257,13 @@ def test_the_same_weights_give_the_same_attack_from_hugging_face_and_timm(tmp_pa
 
 @pytest.mark.parametrize("method", PRESETS)
 def test_a_cnn_serves_the_methods_without_sites_and_is_refused_by_the_others(method):
-    cnn, steps = (
-        timm.create_model("test_resnet", num_classes=CLASSES),
-        ":steps=1" * (method != "noise"),
-    )
+    cnn = timm.create_model("test_resnet", num_classes=CLASSES)
     if method in WITH_SITES:
         for surrogate in (cnn, [tiny_vit(), cnn]):
             with pytest.raises(cogo.CogoError, match="cannot use ResNet: it has no such layer"):
                 cogo.attack(PIXELS, LABELS, surrogate, method)
     else:
-        adversarial = cogo.attack(PIXELS[:1], [0], cnn, method + steps)
+        adversarial = cogo.attack(PIXELS[:1], [0], cnn, shortened(method, 1))
         assert (adversarial.int() - PIXELS[:1]).abs().max() == 8
 
 

@@ -89,13 +89,15 @@ OTHER_VALUES = {
     **{"enhancement": "off", "sites": "qkv+mlp", "resampling": "nearest", "kernel_size": 5},
     **{"view": "bsr", "rule": "tgr", "loss": "logit", "gradient": "through-view", "patch_size": 4},
     **{"suppression": "off", "patch_spread": 0.9, "patch_floor": 0.1, "momentum": 0.6},
+    **{"passes": 9, "neighbours": 1},
 }
 
 
 @pytest.mark.parametrize("method", sorted(PRESETS.keys() - {"noise", "cogo-literal"}))
 def test_every_parameter_changes_the_result(method):
     preset = PRESETS[method]()
-    base = {"steps": 2, "samples": 2, "pairs": 60, "alpha": 0.3, "patch_size": 8}
+    base = {"steps": 2, "samples": 2, "pairs": 60, "alpha": 0.3, "patch_size": 8, "passes": 8}
+    base |= {"mef": {"steps": 4, "step_scale": 1}, "ops": {"samples": 4}}.get(method, {})
     base = {key: value for key, value in base.items() if preset.takes(key)}
 
     def result(settings):

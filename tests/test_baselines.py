@@ -193,9 +193,9 @@ def test_pgd_starts_uniformly_and_patchout_keeps_130_of_196():
 def test_gradient_passes_at_the_defaults():
     passes = {name: build_attack(name).gradient_passes for name in PRESETS}
     assert passes == {
-        **dict.fromkeys(["cogo", "cogo-literal", "gns-hfa", "ssa", "bsr"], 200),
+        **dict.fromkeys(["cogo-plus", "cogo", "cogo-literal", "gns-hfa", "ssa", "bsr"], 200),
         **dict.fromkeys(["tgr", "pna", "dim", "tim", "mim", "pgd"], 10),
-        **{"sini": 50, "att": 11, "noise": 0},
+        **{"ops": 9010, "mef": 400, "sini": 50, "att": 11, "noise": 0},
     }
 
 

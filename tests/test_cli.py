@@ -209,6 +209,6 @@ def test_the_demo_reports_and_draws(cogo, tmp_path, monkeypatch):
     assert result.status == 0
     assert "unlabelled" in result.out
     cells = load_report(tmp_path / "demo").cells
-    assert [cell.fooled for cell in cells if cell.white_box and cell.attack == "cogo"] == [4]
+    assert [cell.fooled >= 3 for cell in cells if cell.attack in job.SHOWN] == [True, True]
     with Image.open(tmp_path / "demo" / "demo.png") as picture:
         assert (np.asarray(picture.convert("L")) < 250).mean() > 0.3

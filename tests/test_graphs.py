@@ -40,7 +40,9 @@ def surrogate(monkeypatch):
 
 def short(method):
     attack = build_attack(method)
-    return replace(attack, steps=3, samples=min(attack.samples, 2))
+    return replace(
+        attack, steps=3, step_scale=min(attack.step_scale, 2), samples=min(attack.samples, 2)
+    )
 
 
 @pytest.mark.parametrize(

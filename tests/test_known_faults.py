@@ -31,9 +31,9 @@ import torch
 from PIL import Image
 
 import cogo_runtime as cogo
-from cogo_runtime.attacks.presets import PRESETS, parse_attack
+from cogo_runtime.attacks.presets import PRESETS
 from cogo_runtime.report.png_export import export_images
-from support import CLASSES, make_images, normalise, tiny_vit
+from support import CLASSES, make_images, normalise, shortened, tiny_vit
 
 
 def test_jpeg_input_is_stored_and_exported_without_loss(surrogate_folder, tmp_path):
@@ -68,7 +68,7 @@ def test_the_record_names_the_subset_and_hardware_whatever_the_folders_order(
 @cache
 def fooled(method, precision):
     model, pixels = tiny_vit(depth=2), make_images(12)
-    quick = f"{method}:steps=3" + ",samples=2" * (parse_attack(method).build().samples > 1)
+    quick = shortened(method, 3)
     adversarial = cogo.attack(pixels, None, model, quick, 16 / 255, precision=precision)
     before, after = (model(normalise(model, x / 255)).argmax(1) for x in (pixels, adversarial))
     return int((before != after).sum())

@@ -11,7 +11,7 @@ from cogo_runtime.attacks.acceleration import Compiling, Stepper, stepper
 from cogo_runtime.attacks.gradient import clean_attribution, draw_noise, first_memory
 from cogo_runtime.attacks.graph_rules import check_graph_fits
 from cogo_runtime.attacks.losses import Opposite
-from cogo_runtime.attacks.method import Attack
+from cogo_runtime.attacks.method import Attack, AveragedAttack
 from cogo_runtime.attacks.randomness import ImageRandomness, random_signs
 from cogo_runtime.attacks.square import SquareAttack, search_squares
 from cogo_runtime.attacks.step import OnPasses, Position, Problem, Schedule, project
@@ -117,6 +117,7 @@ def _attack_group(
             delta = project(delta[:, :1] if surrogate.is_grey else delta, clean, eps)
         memory, largest = first_memory(attack, clean), clean.new_zeros(len(clean))
         position = Position(delta, torch.zeros_like(clean), memory, largest)
+        horizon = attack.steps * attack.averaging if isinstance(attack, AveragedAttack) else 0
 
         for step in range(attack.steps):
             noise = draw_noise(attack, surrogate, randomness, step, shape)
@@ -126,9 +127,12 @@ def _attack_group(
             step_size = attack.step_scale * eps / attack.steps
             schedule = Schedule(eps, step_size, (step + 1) / attack.steps)
             position = steps.step(problem, position, noise, schedule)
+            is_averaging = step > 0 and horizon > 1
+            delta = delta.lerp(position.delta, 1 / horizon) if is_averaging else position.delta
             if steps.is_static:
                 on_passes(count * attack.samples)
-    return _quantise(pixels, position.delta, levels)[:count], position.largest_gradient[:count]
+    adversarial = _quantise(pixels, 2 * delta if horizon else delta, levels)
+    return adversarial[:count], position.largest_gradient[:count]
 
 
 def _check_gradients(largest: Tensor, attack: Attack, surrogate: AnySurrogate) -> None:

@@ -136,3 +136,11 @@ class Attack:
     @property
     def gradient_passes(self) -> int:
         return self.steps * self.samples + self.needs_attribution
+
+
+@dataclass(frozen=True)
+class AveragedAttack(Attack):
+    """Returns twice a moving average of the perturbation, which evens out noisy steps."""
+
+    averaging: float = 0.0
+    """The average's horizon, as a share of the steps. 0 returns the last perturbation."""

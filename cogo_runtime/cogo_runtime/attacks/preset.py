@@ -65,13 +65,9 @@ class Preset(Settings):
     def build(self) -> Attack: ...
 
 
-class GradientPreset(Preset):
-    """The loop's own parameters. A subclass names its views and rules."""
+class LoopPreset(Preset):
+    """An attack by gradients. A subclass names its views and rules, and a user may add more."""
 
-    steps: Steps = 10
-    samples: Samples = 1
-    step_scale: StepScale = 1.0
-    momentum: Share = 1.0
     view: Names = "none"
     rule: Names = "none"
     loss: Names = "cross-entropy"
@@ -82,12 +78,29 @@ class GradientPreset(Preset):
     def rules(self) -> Sequence[Rule]:
         return ()
 
-    def build(self) -> Attack:
-        loss: Loss = find_loss(self.loss)
+    def _parts(self) -> tuple[tuple[View, ...], tuple[Rule, ...], Loss]:
         views = (*self.views(), *find_views(self.view))
-        rules = (*self.rules(), *find_rules(self.rule))
+        return views, (*self.rules(), *find_rules(self.rule)), find_loss(self.loss)
+
+    @model_validator(mode="after")
+    def _check_halving(self) -> Self:
+        if self.build().samples == 1 and "sini" in self.view.split("+"):
+            remedy = "Add samples=5" if "samples" in type(self).model_fields else "Remove it"
+            raise ValueError(f"view=sini makes each sample a halved copy. {remedy}")
+        return self
+
+
+class GradientPreset(LoopPreset):
+    """The loop's own parameters."""
+
+    steps: Steps = 10
+    samples: Samples = 1
+    step_scale: StepScale = 1.0
+    momentum: Share = 1.0
+
+    def build(self) -> Attack:
         loop = self.steps, self.samples, self.step_scale, self.momentum
-        return Attack(self.name, *loop, views, rules, loss)
+        return Attack(self.name, *loop, *self._parts())
 
     def takes(self, parameter: str) -> bool:
         return self._is_random() if parameter == "samples" else super().takes(parameter)
@@ -101,8 +114,6 @@ class GradientPreset(Preset):
     def _check_samples(self) -> Self:
         if min(self.steps, self.samples) < 1:  # a subclass may declare them without their range
             raise ValueError("steps and samples should be at least 1")
-        if "sini" in self.view.split("+") and self.samples == 1:
-            raise ValueError("view=sini makes each sample a halved copy. Add samples=5")
         if not self._is_random() and self.samples > 1:
             raise ValueError(
                 f"nothing in it is random, so its {self.samples} samples would all be the same. "

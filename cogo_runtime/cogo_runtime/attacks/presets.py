@@ -7,6 +7,7 @@ from pydantic import PrivateAttr
 from cogo_engine.errors import CogoError
 from cogo_runtime.attacks import baselines
 from cogo_runtime.attacks.cogo import Cogo, CogoLiteral
+from cogo_runtime.attacks.cogo_plus import CogoPlus
 from cogo_runtime.attacks.identity import attack_hash
 from cogo_runtime.attacks.method import Attack, Rule, View
 from cogo_runtime.attacks.parts import find
@@ -17,7 +18,8 @@ from cogo_runtime.settings import split_settings
 __all__ = ["ATTACKS", "PRESETS", "Preset", "build_attack", "find_preset", "parse_attack"]
 
 _BUILT_IN: tuple[type[Preset], ...] = (
-    *(Cogo, CogoLiteral, baselines.Att, baselines.GnsHfa, baselines.Tgr, baselines.Pna),
+    *(CogoPlus, Cogo, CogoLiteral),
+    *(baselines.Att, baselines.GnsHfa, baselines.Tgr, baselines.Pna),
     *(baselines.Ssa, baselines.Bsr, baselines.Mef, baselines.Ops),
     *(baselines.Sini, baselines.Dim, baselines.Tim),
     *(baselines.Mim, baselines.Pgd, baselines.RandomNoise),

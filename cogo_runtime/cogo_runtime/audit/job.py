@@ -35,7 +35,7 @@ def run_gate(
         request = suite.fit_to_target(loaded, settled.resolution or OWN_SIZE)
         if all(role == "noise" for role, _ in suite.planned()):
             raise CogoError(
-                "Noise is the control, and a gate needs an attack too. Add --attack cogo."
+                "Noise is the control, and a gate needs an attack too. Add --attack cogo-plus."
             )
         if baseline and options.baseline:
             baselines.check_same_attacks(

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from cogo_runtime.data.batches import OWN_SIZE
 from cogo_runtime.run.options import RunOptions
+from cogo_runtime.settings import OneOrMore
 
 
 def _read_share(value: Any) -> Any:
@@ -23,6 +24,7 @@ Share = Annotated[float, BeforeValidator(_read_share)]
 class GateOptions(RunOptions):
     # What a deployed system receives. At another size, its resize would wash the attack out.
     resolution: tuple[int, int] | None = OWN_SIZE
+    attack: OneOrMore[Any] | None = ("cogo-plus",)
     class_map: Path | None = None
     min_robust: Share | None = None
     baseline: Path | None = None

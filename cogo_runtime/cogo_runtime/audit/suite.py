@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from cogo_engine.errors import CogoError
 from cogo_engine.target import ModelTarget, Target
-from cogo_runtime.attacks.preset import GradientPreset
+from cogo_runtime.attacks.preset import LoopPreset
 from cogo_runtime.attacks.presets import Preset, parse_attack
 from cogo_runtime.audit.options import GateOptions
 from cogo_runtime.audit.result import ClassMode, Role
@@ -116,7 +116,7 @@ def _is_mapped(model: Model | EnsembleSpec) -> bool:
 
 def _on_features(preset: Preset) -> Preset:
     """A loss that the user named is theirs to keep."""
-    is_open = isinstance(preset, GradientPreset) and "loss" not in preset.model_fields_set
+    is_open = isinstance(preset, LoopPreset) and "loss" not in preset.model_fields_set
     return preset.model_copy(update={"loss": "features"}) if is_open else preset
 
 

@@ -32,7 +32,7 @@ def gate(
     ] = None,
     attack: Annotated[
         list[str] | None,
-        Option(metavar="NAME[:KEY=VALUE,...]", help="Default: cogo. square queries the target."),
+        Option(metavar="NAME[:KEY=VALUE,...]", help="Default: cogo-plus. square makes queries."),
     ] = None,
     float_model: Annotated[
         str | None, Option(metavar="MODEL", help="The target's source, for a white-box attack.")

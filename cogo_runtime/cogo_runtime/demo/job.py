@@ -18,6 +18,7 @@ TARGETS = {
     "resnet50.a1_in1k": "ResNet-50",
     "resnet18.a1_in1k": "ResNet-18",
 }
+SHOWN = ("cogo", "cogo-plus:passes=20")
 # All CC0 or public domain, and inside scikit-image's wheel.
 PHOTOGRAPHS = ("astronaut", "cat", "coffee", "rocket")
 
@@ -27,8 +28,8 @@ def run_demo(out: Path, device: str) -> tuple[Report, Path]:
     with tempfile.TemporaryDirectory(prefix="sample-photos-") as photos:
         for name in PHOTOGRAPHS:
             Image.fromarray(getattr(skimage.data, name)()).save(Path(photos, f"{name}.png"))
-        attacks = ["noise", "mim", "cogo"]
+        attacks = ["noise", "mim", *SHOWN]
         report = evaluate(photos, SURROGATE, attacks, list(TARGETS), out, device=device)
     picture = out / "demo.png"
-    draw_comparison(RunStore(out), "cogo", TARGETS, picture)
+    draw_comparison(RunStore(out), SHOWN, TARGETS, picture)
     return report, picture
