@@ -61,6 +61,7 @@ CASES = {
     "cait": (small_cait, STRONG),
     "visformer": (small_visformer, STRONG),
     "tgr": (lambda: tiny_vit(depth=1), "tgr"),
+    "plus": (lambda: tiny_vit(depth=2), "cogo-plus"),
 }
 
 
@@ -155,6 +156,8 @@ def test_a_graph_has_standard_operators_and_no_path_and_tensorrt_builds_it(expor
         ("deit", STRONG + ",steps=2,samples=3", {"target_labels": 7}),
         ("vit", "dim:steps=2", {"images": make_images(5, (40, 48))}),
         ("vit", "mim:steps=2", {"labels": None}),
+        ("vit", "mef:steps=3,samples=2", {}),
+        ("plus", "cogo-plus:passes=6", {}),
     ],
 )
 def test_an_attack_through_a_graph_makes_the_eager_attacks_images(exported, case, method, options):

@@ -101,14 +101,19 @@ def test_a_users_own_code_is_never_frozen_in_a_graph(surrogate, traces):
             self.calls += 1
             return images
 
+        def loss(self, logits, labels):
+            self.calls += 1
+            return logits[:, 0]
+
     made, view, hooked, seen = traces(), Counting(), tiny_vit(), []
     arguments = make_images(1), torch.tensor([0]), 8, 0, 2
     attack_images(short("mim").extended("mine", [view]), surrogate, *arguments)
+    attack_images(short("mim").extended("mine", loss=view.loss), surrogate, *arguments)
     hooked.norm.register_forward_hook(lambda *_: seen.append(1))
     hooked = make_surrogate(hooked)
     seen.clear()
     attack_images(short("mim"), hooked, *arguments)
-    assert (made, view.calls, len(seen)) == ([], 3, 3)
+    assert (made, view.calls, len(seen)) == ([], 6, 3)
 
 
 def test_only_a_large_job_is_compiled_unasked(surrogate, traces, monkeypatch):

@@ -30,7 +30,7 @@ def foreign_code_hash(attack: Attack, preset: type) -> str | None:
 
 def is_ours(part: object) -> bool:
     owner = part if isinstance(part, type | FunctionType) else type(part)
-    return owner.__module__.startswith(("cogo_runtime.", "builtins"))
+    return part is None or owner.__module__.startswith("cogo_runtime.")
 
 
 def attack_hash(attack_or_part: object) -> str:
