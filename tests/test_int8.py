@@ -124,6 +124,11 @@ def test_auto_is_int8_only_where_it_has_been_measured(run_with, target_folder):
     assert run_with(target_class=1) == "fp32"
 
 
+def test_auto_is_fp32_where_onednn_is_capped_below_avx2(run_with, monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "SSE41")
+    assert run_with() == "fp32"
+
+
 def test_auto_resumes_a_run_in_the_precision_that_it_began_in(run_with, tmp_path):
     for name in ("fp32", "int8"):
         run_with(out=tmp_path / name, precision=name)

@@ -1,5 +1,6 @@
 """Choosing and describing the device."""
 
+import os
 import platform
 import re
 from contextlib import AbstractContextManager
@@ -37,7 +38,9 @@ def made_current(device: torch.device) -> AbstractContextManager[object]:
 def has_onednn(device: torch.device) -> bool:
     """With its x86 kernels."""
     is_built = device.type == "cpu" and torch.backends.mkldnn.is_available()
-    return is_built and torch.cpu._is_avx2_supported()
+    # Capped below AVX2, it takes minutes for a pass in int8.
+    cap = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
+    return is_built and torch.cpu._is_avx2_supported() and cap.upper() not in ("SSE41", "AVX")
 
 
 def has_native_bf16(device: torch.device) -> bool:
