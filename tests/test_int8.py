@@ -84,6 +84,14 @@ def test_attacks_succeed_and_ignore_the_batch(method):
     assert (exact.predict(together) != exact.predict(images)).sum() >= 3
 
 
+def test_the_classes_that_stand_in_for_labels_are_the_float_models(monkeypatch):
+    monkeypatch.setattr(precision, "has_native_bf16", lambda device: False)
+    images, model = make_images(300), tiny_vit(num_classes=1000)
+    exact, rounded = make_surrogate(model), make_surrogate(model, torch.int8)
+    assert not rounded.scores(images).argmax(1).equal(exact.predict(images))
+    assert rounded.predict(images).equal(exact.predict(images))
+
+
 def test_a_run_records_it(data, surrogate_folder, target_folder):
     report = cogo.evaluate(
         data, surrogate_folder, "mim", target_folder, device="cpu", precision="int8"

@@ -17,6 +17,7 @@ from cogo_runtime.models.class_names import class_names
 from cogo_runtime.models.classifier import Classifier
 from cogo_runtime.surrogate.authorship import is_plain_library_code
 from cogo_runtime.surrogate.member import Member, Tap
+from cogo_runtime.surrogate.quantised import unrounded
 from cogo_runtime.surrogate.sites import (
     Edit,
     Site,
@@ -115,7 +116,9 @@ class Surrogate:
         return self.logits(pixels.to(self.device) / 255)
 
     def predict(self, pixels: Tensor) -> Tensor:
-        return self.scores(pixels).argmax(1)
+        """In floats: if int8 picked another class, an unlabelled attack would help the true one."""
+        with unrounded():
+            return self.scores(pixels).argmax(1)
 
     def probe_image(self) -> Tensor:
         generator = torch.Generator().manual_seed(0)

@@ -1,5 +1,8 @@
 """A linear layer whose products, forward and backward, are in 8-bit integers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +14,18 @@ _WEIGHT_LIMIT = 63
 _INPUT_LIMIT = 126  # bf16's rounding could take 127 to 128
 _ZERO = 128  # oneDNN is fastest on unsigned inputs
 _SMALLEST = 1e-30
+
+_is_unrounded = ContextVar("is_unrounded", default=False)
+
+
+@contextmanager
+def unrounded() -> Iterator[None]:
+    """Quantised layers use their float weights inside it, in this thread."""
+    token = _is_unrounded.set(True)
+    try:
+        yield
+    finally:
+        _is_unrounded.reset(token)
 
 
 def quantise_rows(values: Tensor, limit: int) -> tuple[Tensor, Tensor]:
@@ -75,4 +90,6 @@ class QuantisedLinear(nn.Module):
         self._dtype = dtype
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if _is_unrounded.get():
+            return nn.functional.linear(inputs, self.weight, self.bias)
         return _IntegerProduct.apply(inputs.to(self._dtype), self)
