@@ -144,6 +144,15 @@ def test_each_site_fires_once_and_with_rules_off_the_gradient_is_autograds(name)
     assert {site.distillation_token for site in fired} == {1 if distilled else None}
 
 
+def test_a_hook_on_caits_mixing_of_heads_still_runs():
+    model = copy.deepcopy(build("cait"))
+    model.blocks[0].attn.proj_l.register_forward_hook(lambda _, __, scores: -scores)
+    surrogate = Surrogate(adopt_module(model, "hooked", (64, 64)), CPU, torch.float32)
+    actual = surrogate.gradient(PIXELS / 255, LABELS, cross_entropy, {}).image
+    assert relative_error(actual, autograd(model, PIXELS / 255)) < 1e-4
+    assert relative_error(actual, autograd(build("cait"), PIXELS / 255)) > 0.01
+
+
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_a_sites_first_axis_is_the_image(name):
     surrogate, images = surrogate_of(name), PIXELS / 255

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from cogo_engine.devices import has_onednn
 from cogo_runtime.surrogate.authorship import is_unmodified
 from cogo_runtime.surrogate.quantised import QuantisedLinear
+from cogo_runtime.surrogate.talking_heads import TalkingHeads, is_talking_heads
 
 # oneDNN chooses a weight layout for an expected number of rows; any other number still works.
 _TYPICAL_ROWS = 2048
@@ -25,6 +26,7 @@ def tune(
     """
     _trim_last_block(model)
     replace_layers(model, _is_patch_convolution, PatchProjection)
+    replace_layers(model, is_talking_heads, TalkingHeads)
     if has_onednn(device) and not portable and _onednn_supports(dtype):
         replace_layers(
             model, lambda layer: type(layer) is nn.Linear, lambda x: PackedLinear(x, dtype)
