@@ -15,7 +15,7 @@ import torch
 from filelock import FileLock
 
 import cogo_runtime as cogo
-from cogo_runtime.run import execute, loaded, shards, space
+from cogo_runtime.run import execute, loaded, remembered, shards, space
 from cogo_runtime.run.store import RunStore
 from interrupted import run_until_write
 from support import CLASSES, ROOT, save_checkpoint, stored_files, tiny_vit, write_folder
@@ -288,8 +288,8 @@ def test_one_surrogate_and_one_target_are_in_memory_at_a_time(evaluate, monkeypa
 
         return open_model
 
-    for name in opened:
-        monkeypatch.setattr(loaded, name, counting(name, getattr(loaded, name)))
+    for name, module in zip(opened, (remembered, loaded), strict=True):
+        monkeypatch.setattr(module, name, counting(name, getattr(module, name)))
     assert len(evaluate(surrogates=folders[:2], targets=folders, limit=25).cells) == 12
     assert [len(each) for each in opened.values()] == [4, 5]
 

@@ -35,6 +35,15 @@ def test_a_second_call_does_not_prepare_the_surrogate_again(kind, opened, surrog
     assert len(opened) == 2
 
 
+def test_runs_and_calls_keep_one_surrogate_between_them(opened, data, surrogate_folder):
+    attacked_with(surrogate_folder)
+    cogo.evaluate(data, surrogate_folder, "mim:steps=1", surrogate_folder)
+    cogo.attack(make_images(1, (40, 24)), [1], surrogate_folder, "mim:steps=1")
+    assert len(opened) == 1
+    cogo.evaluate(data, tiny_vit(), "mim:steps=1", surrogate_folder)
+    assert not remembered._last
+
+
 @pytest.mark.parametrize(
     "change",
     [

@@ -5,9 +5,10 @@ import gc
 import torch
 
 from cogo_engine.target import Target
+from cogo_runtime.models.spec import ModelSpec
 from cogo_runtime.run.options import Execution
 from cogo_runtime.run.participants import EnsembleSpec, Model, open_surrogate, open_targets
-from cogo_runtime.run.remembered import forget_surrogates
+from cogo_runtime.run.remembered import forget_surrogate, ready_surrogate
 from cogo_runtime.surrogate.exported import AnySurrogate
 
 
@@ -22,11 +23,10 @@ class Loaded:
     def surrogate(self, model: Model | EnsembleSpec) -> AnySurrogate:
         if self._surrogate and self._surrogate[0] is not model:
             self._surrogate = None
-            forget_surrogates()
+            forget_surrogate()
             _free()
         if self._surrogate is None:
-            opened = open_surrogate(model, self.execution, usual_size=self.usual_size)
-            self._surrogate = model, opened
+            self._surrogate = model, self._open(model)
         return self._surrogate[1]
 
     def target(self, model: Model) -> Target:
@@ -39,8 +39,14 @@ class Loaded:
 
     def release(self) -> None:
         self._surrogate = self._target = None
-        forget_surrogates()
+        forget_surrogate()
         _free()
+
+    def _open(self, model: Model | EnsembleSpec) -> AnySurrogate:
+        if isinstance(model, ModelSpec) and not model.is_graph:
+            return ready_surrogate(model, self.execution)
+        forget_surrogate()
+        return open_surrogate(model, self.execution, usual_size=self.usual_size)
 
 
 def _free() -> None:

@@ -92,7 +92,7 @@ def open_surrogate(
 ) -> AnySurrogate:
     """The sizes matter only for a module that states none; see `adopt_module`.
 
-    A lone name or checkpoint is always hashed, since a name's surrogate is kept for later runs.
+    A lone name or checkpoint is always hashed, since its surrogate is kept for later runs.
     """
     if isinstance(model, ModelSpec) and model.is_graph:
         return open_exported(

@@ -1,6 +1,7 @@
-"""Keeps `attack()`'s last surrogate ready, for as long as nothing that it was made from changes."""
+"""Keeps the last surrogate ready, for as long as nothing that it was made from changes."""
 
 import copy
+import gc
 import glob
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +16,6 @@ from cogo_runtime.run.options import Execution
 from cogo_runtime.run.participants import EnsembleSpec, Model, members_of, open_surrogate
 from cogo_runtime.surrogate.authorship import is_plain_library_code
 from cogo_runtime.surrogate.exported import AnySurrogate
-from cogo_runtime.surrogate.loading import forget_surrogate
 
 
 @dataclass(frozen=True)
@@ -28,25 +28,26 @@ _last: list[_Remembered] = []
 
 
 def ready_surrogate(
-    model: Model | EnsembleSpec, execution: Execution, size: tuple[int, int]
+    model: Model | EnsembleSpec, execution: Execution, size: tuple[int, int] | None = None
 ) -> AnySurrogate:
     sources = [_source(member) for member in members_of(model)]
     settings = execution.device, execution.precision, execution.batch_size
     gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
-    origin = model.name, sources, settings, gpu, size
-    for last in _last[:]:
-        if _same(last.origin, origin):
-            return last.surrogate
-    _last.clear()
+    origin = model.name, sources, settings, gpu, None if isinstance(model, ModelSpec) else size
+    if kept := [last.surrogate for last in _last[:] if _same(last.origin, origin)]:
+        return kept[0]
+    forget_surrogate()
     surrogate = open_surrogate(model, execution, size, hashed=False)
     if None not in sources:
         _last[:] = [_Remembered(copy.deepcopy(origin), surrogate)]
     return surrogate
 
 
-def forget_surrogates() -> None:
+def forget_surrogate() -> None:
+    holds_gpu_memory = any(last.surrogate.device.type == "cuda" for last in _last[:])
     _last.clear()
-    forget_surrogate()
+    if holds_gpu_memory:
+        gc.collect()  # a model's hooks refer back to it
 
 
 def _source(member: Model) -> object | None:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -11,7 +10,7 @@ from torch import nn
 
 from cogo_engine.errors import CogoError
 from cogo_runtime.models.classifier import Classifier, load_classifier
-from cogo_runtime.models.spec import ModelSpec, is_local
+from cogo_runtime.models.spec import ModelSpec
 from cogo_runtime.surrogate.class_map import with_class_map
 from cogo_runtime.surrogate.model import Surrogate
 from cogo_runtime.surrogate.precision import PRECISIONS
@@ -45,17 +44,4 @@ def _colour_blind(model: Classifier) -> Classifier:
 
 
 def load_surrogate(spec: ModelSpec, device: torch.device, precision: str) -> Surrogate:
-    # A file may change between calls; a timm name's weights do not.
-    load = _load if is_local(spec.model) or spec.class_map else _load_remembering_last
-    return load(spec, device, precision)
-
-
-def forget_surrogate() -> None:
-    _load_remembering_last.cache_clear()
-
-
-def _load(spec: ModelSpec, device: torch.device, precision: str) -> Surrogate:
     return Surrogate(load_member(spec), device, PRECISIONS[precision])
-
-
-_load_remembering_last = lru_cache(maxsize=1)(_load)
