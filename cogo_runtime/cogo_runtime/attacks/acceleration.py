@@ -15,7 +15,6 @@ from torch.utils import _pytree as pytree
 from cogo_engine.errors import CogoError, brief
 from cogo_runtime.attacks import graphs
 from cogo_runtime.attacks.identity import is_ours
-from cogo_runtime.attacks.losses import Opposite
 from cogo_runtime.attacks.method import Attack
 from cogo_runtime.attacks.step import OnPasses, Position, Step, take_step
 from cogo_runtime.surrogate.exported import AnySurrogate
@@ -33,7 +32,7 @@ _LEAST_COSINE = 0.3
 
 def obstacle(attack: Attack, surrogate: AnySurrogate, batch_size: int) -> str | None:
     """Why the step must run operator by operator, if it must."""
-    loss = attack.loss.loss if isinstance(attack.loss, Opposite) else attack.loss
+    loss = attack.untargeted_loss
     if not isinstance(surrogate, Surrogate):
         return "the surrogate is an exported graph"
     if not _has_graphs(surrogate.device):

@@ -6,7 +6,6 @@ from typing import Any
 
 from cogo_engine.errors import CogoError
 from cogo_runtime.attacks.identity import attack_hash, is_ours
-from cogo_runtime.attacks.losses import Opposite
 from cogo_runtime.attacks.method import Attack
 from cogo_runtime.surrogate.exported import ExportedSurrogate
 
@@ -38,7 +37,7 @@ def check_graph_fits(attack: Attack, surrogate: ExportedSurrogate) -> None:
     if not attack.steps:
         return
     check_exportable(attack)
-    loss = attack.loss.loss if isinstance(attack.loss, Opposite) else attack.loss
+    loss = attack.untargeted_loss
     needed = [describe_part(part) for part in (loss, *attack.rules)]
     graph = surrogate.metadata
     held = [graph.loss, *graph.rules]

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from cogo_runtime.attacks.losses import cross_entropy, feature_distance
+from cogo_runtime.attacks.losses import Opposite, cross_entropy, feature_distance
 from cogo_runtime.surrogate.model import Loss
 from cogo_runtime.surrogate.sites import Site, SiteKind
 
@@ -119,6 +119,10 @@ class Attack:
     @property
     def on_features(self) -> bool:
         return self.loss is feature_distance
+
+    @property
+    def untargeted_loss(self) -> Loss:
+        return self.loss.loss if isinstance(self.loss, Opposite) else self.loss
 
     @property
     def needs_attribution(self) -> bool:
