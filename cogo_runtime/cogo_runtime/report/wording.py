@@ -51,4 +51,6 @@ def interval(rate: Estimate | None) -> str:
 
 
 def printable(text: str) -> str:
+    if text.isprintable():  # a page's pictures are megabytes of text
+        return text
     return "".join(character if character.isprintable() else " " for character in text)
