@@ -11,6 +11,7 @@ from torch import Tensor
 
 from cogo_runtime.attacks.method import Attack, AveragedAttack, Rule, State, View
 from cogo_runtime.attacks.preset import LoopPreset, Share, Steps, StepScale
+from cogo_runtime.attacks.resampling import Reading, resampled
 from cogo_runtime.attacks.suppression import AttentionDamping
 from cogo_runtime.settings import Number
 from cogo_runtime.surrogate.sites import Site, SiteKind
@@ -21,7 +22,7 @@ _STEP_SCALE_PER_ROOT = 1.5
 
 @dataclass(frozen=True)
 class Jitter(View):
-    """A random zoom, shift and tone. It is one matrix for each axis, with grey outside."""
+    """A random zoom, shift and tone, with grey outside."""
 
     zoom: float
     shift: float
@@ -35,14 +36,14 @@ class Jitter(View):
         signed = 2 * draws.to(images.dtype)[..., None, None, None] - 1
         zoom, down, across, contrast, brightness = signed.unbind(2)
         toned = (images - 0.5) * (self.contrast * contrast).exp() + self.brightness * brightness
-        vertical = self._matrix(images.shape[-2], zoom, down)
-        horizontal = self._matrix(images.shape[-1], zoom, across)
-        return vertical @ toned @ horizontal.mT + 0.5
+        vertical = self._reading(images.shape[-2], zoom, down)
+        horizontal = self._reading(images.shape[-1], zoom, across)
+        return resampled(toned, [vertical], [horizontal]) + 0.5
 
-    def _matrix(self, length: int, zoom: Tensor, shift: Tensor) -> Tensor:
-        centred = torch.arange(length, dtype=zoom.dtype, device=zoom.device) - (length - 1) / 2
-        sources = centred[:, None] * (self.zoom * zoom).exp() + self.shift * length * shift
-        return (1 - (sources - centred).abs()).clamp_min(0)
+    def _reading(self, length: int, zoom: Tensor, shift: Tensor) -> Reading:
+        centre = (length - 1) / 2
+        offsets = torch.arange(length, dtype=zoom.dtype, device=zoom.device)[:, None] - centre
+        return Reading(centre + offsets * (self.zoom * zoom).exp() + self.shift * length * shift)
 
 
 @dataclass(frozen=True)

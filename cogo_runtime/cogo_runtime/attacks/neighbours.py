@@ -9,7 +9,8 @@ from torch import Tensor
 
 from cogo_runtime.attacks.method import Stage, State, View
 from cogo_runtime.attacks.randomness import random_uniform
-from cogo_runtime.attacks.views import resize_and_pad_matrix
+from cogo_runtime.attacks.resampling import Reading, resampled
+from cogo_runtime.attacks.views import resize_and_pad
 
 _RADII = 6
 _LONGEST = 4
@@ -72,22 +73,29 @@ class RandomOperators(View):
         images = images.expand(-1, draws.shape[1], -1, -1, -1)
         for place in draws.to(images.dtype).unbind(2):
             operator, size, top, left = place[..., None, None, None].unbind(2)
-            vertical = _axis_matrix(operator, 0, images.shape[-2], size, top)
-            horizontal = _axis_matrix(operator, 1, images.shape[-1], size, left)
+            vertical = _readings(operator, 0, images.shape[-2], size, top)
+            horizontal = _readings(operator, 1, images.shape[-1], size, left)
             divides = (operator >= _DIVISORS) & (operator < _RATIOS)
-            vertical = vertical / torch.where(divides, operator - _DIVISORS + 2, 1)
-            images = vertical @ _turned(images, operator) @ horizontal.mT
+            divisor = torch.where(divides, operator - _DIVISORS + 2, 1)
+            vertical = [Reading(position, weight / divisor) for position, weight in vertical]
+            images = resampled(_turned(images, operator), vertical, horizontal)
         return images
 
 
-def _axis_matrix(operator: Tensor, axis: int, length: int, size: Tensor, offset: Tensor) -> Tensor:
+def _readings(
+    operator: Tensor, axis: int, length: int, size: Tensor, offset: Tensor
+) -> list[Reading]:
     """A flip, a cyclic shift or DIM along one axis, or else the identity."""
     positions = torch.arange(length, dtype=size.dtype, device=size.device)
     sources = torch.where(operator == _FLIPS + axis, positions.flip(0)[:, None], positions[:, None])
     sources = (sources - (operator == _SHIFTS + axis) * (offset * length).floor()) % length
     canvas = ((11 + 2 * (operator - _RATIOS).clamp_min(0)) * length / 10).floor()
-    padded = resize_and_pad_matrix(length, length, canvas, size, offset, "bilinear")
-    return padded.where(operator >= _RATIOS, (sources == positions).to(size.dtype))
+    padded = resize_and_pad(length, length, canvas, size, offset, "bilinear")
+    pads = operator >= _RATIOS
+    return [
+        Reading(position.where(pads, sources), torch.where(pads, weight, otherwise))
+        for (position, weight), otherwise in zip(padded, (1, 0), strict=True)
+    ]
 
 
 def _turned(images: Tensor, operator: Tensor) -> Tensor:

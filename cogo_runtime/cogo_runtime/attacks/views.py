@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cogo_runtime.attacks.method import Stage, State, View
+from cogo_runtime.attacks.resampling import Reading, resampled, share
 
 Resampling = Literal["bilinear", "nearest"]
 
@@ -62,7 +63,7 @@ class GradientBlur(View):
 
 @dataclass(frozen=True)
 class ResizeAndPad(View):
-    """DIM. All of it is one matrix for each axis, so every sample has its own size in one batch."""
+    """DIM. All of it is one resampling, so every sample has its own size in one batch."""
 
     ratio: float = 1.1
     probability: float = 0.5
@@ -74,23 +75,25 @@ class ResizeAndPad(View):
 
     def __call__(self, images: Tensor, draws: Tensor, state: State) -> Tensor:
         chance, size, top, left = draws.to(images.dtype)[..., None, None, None].unbind(2)
-        vertical = self._matrix(images.shape[-2], size, top)
-        horizontal = self._matrix(images.shape[-1], size, left)
-        return torch.where(chance < self.probability, vertical @ images @ horizontal.mT, images)
+        vertical = self._readings(images.shape[-2], size, top)
+        horizontal = self._readings(images.shape[-1], size, left)
+        return torch.where(
+            chance < self.probability, resampled(images, vertical, horizontal), images
+        )
 
-    def _matrix(self, length: int, size: Tensor, offset: Tensor) -> Tensor:
+    def _readings(self, length: int, size: Tensor, offset: Tensor) -> list[Reading]:
         smallest, canvas = sorted((length, max(1, int(self.ratio * length))))
-        return resize_and_pad_matrix(length, smallest, canvas, size, offset, self.resampling)
+        return resize_and_pad(length, smallest, canvas, size, offset, self.resampling)
 
 
-def resize_and_pad_matrix(
+def resize_and_pad(
     length: int,
     smallest: int,
     canvas: Tensor | int,
     size: Tensor,
     offset: Tensor,
     resampling: Resampling,
-) -> Tensor:
+) -> list[Reading]:
     """Resizes to a side from `smallest` up to `canvas`, pads to that, and resizes back."""
 
     def source(outputs: Tensor, old_length: Tensor | int, new_length: Tensor | int) -> Tensor:
@@ -99,17 +102,13 @@ def resize_and_pad_matrix(
         position = ((outputs + 0.5) * old_length / new_length - 0.5).clamp_min(0)
         return position.clamp_max(old_length - 1)
 
-    def share(position: Tensor, pixel: Tensor) -> Tensor:
-        return (1 - (position - pixel).abs()).clamp_min(0)
-
-    def through(pixel: Tensor) -> Tensor:
+    def through(pixel: Tensor) -> Reading:
         inside = pixel - start
         weight = share(on_canvas, pixel) * ((inside >= 0) & (inside < side))
-        return weight * share(source(inside, length, side), positions)
+        return Reading(source(inside, length, side), weight)
 
-    positions = _positions(length, size)
     side = smallest + (size * (canvas - smallest)).floor()
     start = (offset * (canvas - side + 1)).floor()
-    on_canvas = source(positions[:, None], canvas, length)
+    on_canvas = source(_positions(length, size)[:, None], canvas, length)
     # Each output reads two pixels of the canvas, so no tensor has the canvas's size.
-    return through(on_canvas.floor()) + through(on_canvas.floor() + 1)
+    return [through(on_canvas.floor()), through(on_canvas.floor() + 1)]
