@@ -119,7 +119,7 @@ def test_a_users_own_code_is_never_frozen_in_a_graph(surrogate, traces):
 def test_only_a_large_job_is_compiled_unasked(surrogate, traces, monkeypatch):
     traces()
     monkeypatch.setattr(graphs, "has_compiler", lambda device: True)
-    surrogate.activation_bytes = 65_000_000  # ViT-B/16's
+    surrogate.activation_bytes = 40_000_000  # ViT-B/16 in bf16
     job = build_attack("cogo"), surrogate, 200
     assert acceleration.choose_compiling(None, *job, 100) == "no"
     assert acceleration.choose_compiling(True, *job, 100) == "required"

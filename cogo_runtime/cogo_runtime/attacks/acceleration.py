@@ -24,8 +24,8 @@ log = logging.getLogger("cogo")
 
 Compiling = Literal["no", "if possible", "required"]
 
-# Compiling saves memory traffic. This is about 400,000 passes of ViT-B/16, or two GPU minutes.
-_ACTIVATION_BYTES_WORTH_COMPILING = 2.5e13
+# Compiling saves memory traffic. On an H200 that repays its minute after a million ViT-B passes.
+_ACTIVATION_BYTES_WORTH_COMPILING = 4e13
 # Rounding alone takes a ViT's gradient in bf16 to a cosine of about 0.8.
 _LEAST_COSINE = 0.3
 
