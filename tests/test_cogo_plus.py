@@ -10,11 +10,12 @@ import torch.nn.functional as F
 
 import cogo_runtime as cogo
 import literal_baselines as slow
+import plot_budgets
 import search_attacks
 from cogo_runtime.attacks.gradient import draw_noise
 from cogo_runtime.attacks.loop import attack_images
 from cogo_runtime.attacks.randomness import ImageRandomness
-from support import CPU, make_images, make_surrogate, tiny_vit
+from support import CPU, make_images, make_surrogate, normalise, tiny_vit, write_folder
 
 MODEL, PIXELS, LABELS = tiny_vit(depth=4), make_images(2), torch.tensor([3, 7])
 
@@ -108,3 +109,21 @@ def test_the_search_drops_a_loser_early_and_seldom_an_equal():
 def test_the_search_leaves_out_what_a_target_had_wrong():
     leads = np.array([[-1, np.nan], [-1, 1]])
     assert search_attacks.success(leads).tolist() == [100, 50]
+
+
+def test_the_plot_counts_the_images_and_black_boxes_that_its_runs_share(tmp_path):
+    target = tiny_vit(seed=1, depth=1)
+    labels = target(normalise(target, make_images(30) / 255)).argmax(1).tolist()
+    data = write_folder(tmp_path / "data", labels=[9 - labels[0]] * 12 + labels[12:])
+
+    def run(name, attacks, **choice):
+        models = MODEL, attacks, {"black": target, "white": MODEL}
+        return cogo.evaluate(data, *models, tmp_path / name, eps=0.2, preflight=False, **choice)
+
+    run("early", "mim:steps=2", limit=25)
+    run("late", "cogo-plus:passes=2", skip=5)
+    cells = run("shared", ["mim:steps=2", "cogo-plus:passes=2"], skip=5, limit=20).cells
+    outcomes = plot_budgets.shared_outcomes([tmp_path / "early", tmp_path / "late"])
+    counts = [(each.fooled.sum(), each.was_right.sum(), each.fooled.size) for each in outcomes]
+    assert counts == [(c.fooled, c.clean_correct, 20) for c in cells if c.target == "black"]
+    assert all(fooled for fooled, _, _ in counts)
