@@ -27,9 +27,9 @@ def fastest_if_safe(name: str, levels: int, targeted: bool) -> str:
 
 def resolve_precision(name: str, device: torch.device, model: str | None = None) -> str:
     name = name.lower()
-    # Beside native bf16, int8 has not been timed.
-    is_faster = has_onednn(device) and not has_native_bf16(device)
-    if name == FASTEST and is_faster and model in INT8_WEIGHTS:
+    # int8's success has been checked only with fp32 between its products.
+    is_checked = has_onednn(device) and not has_native_bf16(device)
+    if name == FASTEST and is_checked and model in INT8_WEIGHTS:
         return "int8"
     if name in ("auto", FASTEST):
         return "bf16" if has_native_bf16(device) else "fp32"
