@@ -30,9 +30,11 @@ def unrounded() -> Iterator[None]:
 
 def quantise_rows(values: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     """Whole numbers up to `limit`, and the factor for each row that gives the values back."""
-    largest = torch.maximum(values.amax(-1, keepdim=True), -values.amin(-1, keepdim=True))
-    unit = largest.clamp_min(_SMALLEST) / limit
-    return (values / unit).round_().to(torch.int8), unit
+    scratch = values.abs()
+    # Positive floats are in the order of their bits, and integers compare faster than bf16.
+    bits = scratch.view(torch.int16 if values.itemsize == 2 else torch.int32)
+    unit = bits.amax(-1, keepdim=True).view(values.dtype).clamp_min(_SMALLEST) / limit
+    return torch.div(values, unit, out=scratch).round_().to(torch.int8), unit
 
 
 @dataclass(frozen=True)
