@@ -17,7 +17,7 @@ from cogo_runtime.attacks.presets import PRESETS, build_attack, parse_attack
 from cogo_runtime.attacks.randomness import ImageRandomness
 from cogo_runtime.attacks.regularisation import scale_extremes
 from cogo_runtime.attacks.shuffle import ShuffleAndRotate
-from cogo_runtime.attacks.views import ResizeAndPad
+from cogo_runtime.attacks.views import GradientBlur, ResizeAndPad
 from support import CPU, DISTILLED, make_images, make_surrogate, relative_error, tiny_vit
 
 SETTINGS = {
@@ -180,6 +180,16 @@ def test_bsrs_view_at_any_size(seed, size, blocks, degrees):
     image, samples = viewed(ShuffleAndRotate(blocks, degrees), seed, *size)
     for draws, actual in samples:
         torch.testing.assert_close(actual, slow.shuffle_and_rotate(image, draws, blocks, degrees))
+
+
+@given(st.integers(1, 100), st.integers(1, 100), st.sampled_from([3, 15, 41, 71]))
+def test_tims_blur_at_any_size(height, width, size):
+    torch.manual_seed(height)
+    images, pull = torch.randn(2, 1, 1, 3, height, width, dtype=torch.float64)
+    viewed = GradientBlur(size)(images.requires_grad_(), None, None)
+    (gradient,) = torch.autograd.grad(viewed, images, pull)
+    assert viewed.equal(images)
+    assert relative_error(gradient[0, 0], slow.blur(pull[0, 0].numpy(), size)) < 1e-12
 
 
 def test_pgd_starts_uniformly_and_patchout_keeps_130_of_196():

@@ -4,12 +4,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cogo_runtime.attacks.method import Stage, State, View
 from cogo_runtime.attacks.resampling import Reading, resampled, share
+from cogo_runtime.surrogate.sites import EditGradient
 
 Resampling = Literal["bilinear", "nearest"]
+
+_TILE = 32
 
 
 def _positions(length: int, like: Tensor) -> Tensor:
@@ -45,20 +49,19 @@ class GradientBlur(View):
     stage = Stage.GRADIENT
 
     def __call__(self, images: Tensor, draws: Tensor, state: State) -> Tensor:
-        vertical, horizontal = (self._band(n, images) for n in images.shape[-2:])
-        blurred = vertical @ (images @ horizontal)
-        return images.detach() + (blurred - blurred.detach())
+        return EditGradient.apply(images, lambda x: self._blur_rows(self._blur_rows(x).mT).mT)
 
-    def _band(self, length: int, like: Tensor) -> Tensor:
-        """The convolution along one axis, with zero padding, as a symmetric matrix."""
-        radius = self.size // 2
+    def _blur_rows(self, planes: Tensor) -> Tensor:
+        """With zero padding. One small matrix serves every tile of a row, however long it is."""
+        radius, width = self.size // 2, planes.shape[-1]
 
         def bell(distance: Tensor) -> Tensor:
             return torch.exp(-((3 * distance / radius) ** 2) / 2) * (distance.abs() <= radius)
 
-        positions = _positions(length, like)
-        total = bell(_positions(self.size, like) - radius).sum()
-        return bell(positions[:, None] - positions) / total
+        read = _positions(_TILE + 2 * radius, planes) - radius
+        band = bell(read[:, None] - _positions(_TILE, planes)) / bell(read).sum()
+        tiles = F.pad(planes, (radius, radius + -width % _TILE)).unfold(-1, len(read), _TILE)
+        return (tiles.contiguous() @ band).flatten(-2)[..., :width]
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def from_tokens(values: Tensor, site: Site, shape: torch.Size) -> Tensor:
     return values.reshape(shape)
 
 
-class _EditGradient(torch.autograd.Function):
+class EditGradient(torch.autograd.Function):
     """The identity, whose backward pass applies an edit."""
 
     @staticmethod
@@ -63,9 +63,9 @@ class _EditGradient(torch.autograd.Function):
 
 def with_edited_gradient(activations: Tensor, site: Site, edit: Edit) -> Tensor:
     if site.channels is None:
-        return _EditGradient.apply(activations, edit)
+        return EditGradient.apply(activations, edit)
     start, stop = site.channels
-    part = _EditGradient.apply(activations[..., start:stop], edit)
+    part = EditGradient.apply(activations[..., start:stop], edit)
     return activations.slice_scatter(part, -1, start, stop)
 
 
