@@ -10,6 +10,7 @@ from torch import nn
 import cogo_runtime as cogo
 from cogo_engine.devices import has_onednn
 from cogo_runtime.attacks.losses import cross_entropy
+from cogo_runtime.cli.doctor import _precisions
 from cogo_runtime.models.spec import resolve_spec
 from cogo_runtime.surrogate import precision
 from cogo_runtime.surrogate.quantised import QuantisedLinear, quantise_rows
@@ -54,6 +55,14 @@ def test_the_largest_numbers_do_not_overflow():
 def test_bf16_rounding_never_wraps_round():
     values = torch.arange(1, 4000).bfloat16()[:, None]
     assert quantise_rows(values, 126)[0].min() >= 125
+
+
+@given(st.sampled_from([torch.float32, torch.bfloat16]), st.integers(1, 99), st.integers(-25, 25))
+def test_a_rows_unit_comes_from_its_largest_magnitude(dtype, width, exponent):
+    torch.manual_seed(width)
+    values = (torch.randn(width, 7) * 10.0**exponent).to(dtype).T
+    expected = torch.stack([max(abs(value) for value in row) for row in values]) / 126
+    assert quantise_rows(values, 126)[1].flatten().equal(expected)
 
 
 def test_a_zero_row_gives_zero_and_a_nan_stays_one():
@@ -113,7 +122,7 @@ def test_the_papers_presets_refuse_it(data):
 @pytest.fixture
 def run_with(monkeypatch, data, surrogate_folder, target_folder):
     """The tiny surrogate stands for measured weights, on a CPU without bf16."""
-    monkeypatch.setattr(precision, "INT8_WEIGHTS", (resolve_spec(surrogate_folder).model,))
+    monkeypatch.setattr(precision, "INT8_WEIGHTS", {resolve_spec(surrogate_folder).model: "tiny"})
     monkeypatch.setattr(precision, "has_native_bf16", lambda device: False)
 
     def run(surrogate=surrogate_folder, **options):
@@ -130,6 +139,23 @@ def test_auto_is_int8_only_where_it_has_been_measured(run_with, target_folder):
     assert run_with(target_folder) == "fp32"
     assert run_with(eps=["8/255", "3/255"]) == "fp32"
     assert run_with(target_class=1) == "fp32"
+
+
+@pytest.mark.parametrize(
+    ("has_bf16", "small", "listed"),
+    [
+        (False, "int8", "fp32, or int8 for ViT-S/16 and ViT-B/16"),
+        (True, "bf16", "int8 for ViT-B/16"),
+    ],
+)
+def test_beside_bf16_only_the_wider_model_takes_int8(has_bf16, small, listed, monkeypatch):
+    monkeypatch.setattr(precision, "has_native_bf16", lambda device: has_bf16)
+    chosen = [
+        precision.resolve_precision(precision.FASTEST, CPU, resolve_spec(name).model)
+        for name in ("vit_small_patch16_224", "vit_base_patch16_224")
+    ]
+    assert chosen == [small, "int8"]
+    assert _precisions(CPU).endswith(listed)
 
 
 def test_auto_is_fp32_where_onednn_is_capped_below_avx2(run_with, monkeypatch):

@@ -7,7 +7,7 @@ from cogo_engine.cache import cache_directory
 from cogo_engine.devices import describe_device, resolve_device
 from cogo_engine.errors import CogoError
 from cogo_runtime.run.environment import installed_versions
-from cogo_runtime.surrogate.precision import FASTEST, INT8_WEIGHTS, resolve_precision
+from cogo_runtime.surrogate.precision import int8_weights, resolve_precision
 
 
 def diagnose() -> str:
@@ -34,8 +34,8 @@ def diagnose() -> str:
 
 
 def _precisions(device: torch.device) -> str:
-    usual, fastest = (resolve_precision(x, device, INT8_WEIGHTS[0]) for x in ("auto", FASTEST))
-    return usual if usual == fastest else f"{usual}, or {fastest} for ViT-S/16 and ViT-B/16"
+    usual, models = resolve_precision("auto", device), int8_weights(device).values()
+    return f"{usual}, or int8 for {' and '.join(models)}" if models else usual
 
 
 def _gaps(versions: dict[str, str], device: torch.device) -> list[str]:
