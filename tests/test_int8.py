@@ -46,6 +46,16 @@ def test_both_directions_are_the_products_of_rounded_rows(inputs, outputs, rows,
     assert relative_error(gradient / scales, literal_product(pull, linear.weight.T) / scales) < 1e-5
 
 
+def test_with_bf16_between_the_products_both_directions_stay_near_the_exact_ones():
+    linear, quantised = layers(96, 40, dtype=torch.bfloat16)
+    values, pull = torch.randn(2, 5, 96).bfloat16(), torch.randn(2, 5, 40).bfloat16()
+    result = quantised(values.requires_grad_())
+    (gradient,) = torch.autograd.grad(result, values, pull)
+    assert result.dtype == gradient.dtype == torch.bfloat16
+    assert relative_error(result.detach().float(), linear(values.detach().float())) < 0.03
+    assert relative_error(gradient.float(), pull.float() @ linear.weight) < 0.03
+
+
 def test_the_largest_numbers_do_not_overflow():
     linear = nn.Linear(512, 32, bias=False).requires_grad_(False)
     linear.weight.fill_(1)
